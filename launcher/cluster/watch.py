@@ -1,0 +1,180 @@
+"""A local copy of one collection, kept current by list and watch."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Generic, Self, TypeVar
+
+import urllib3
+
+from launcher.cluster.api import Api, path_of
+from launcher.cluster.failures import ApiError
+from launcher.errors import ClusterError
+from launcher.kube.kinds import Kind, Obj
+
+T = TypeVar("T")
+
+
+def trimmed(obj: Obj) -> Obj:
+    obj["metadata"].pop("managedFields", None)
+    return obj
+
+
+class Mirror(Generic[T]):
+    """Holds `keep(obj)` for each object, by `namespace/name`; None means keep nothing.
+
+    `on_change(key, old, new)` is called, on the mirror's thread, only when what is kept changes.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        kind: Kind,
+        namespace: str | None = None,
+        *,
+        keep: Callable[[Obj], T | None],
+        labels: str = "",
+        fields: str = "",
+        on_change: Callable[[str, T | None, T | None], None] = lambda key, old, new: None,
+    ) -> None:
+        self.kind = kind
+        self.error: ClusterError | None = None
+        """Why the copy is falling behind, while it is."""
+        self._api, self._namespace = api, namespace
+        self._labels, self._fields = labels, fields
+        self._keep, self._on_change = keep, on_change
+        self._items: dict[str, T] = {}
+        self._version: str | None = None
+        self._lists = 0
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self._response: urllib3.BaseHTTPResponse | None = None
+
+    def start(self) -> Self:
+        """List now, raising if that fails, then follow in the background."""
+        self.refresh()
+        threading.Thread(target=self._follow, name=f"watch {self.kind.name}", daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._hang_up()
+
+    def values(self) -> list[T]:
+        return list(self._items.values())
+
+    def get(self, key: str) -> T | None:
+        return self._items.get(key)
+
+    def refresh(self) -> None:
+        """List again, and drop the watch: it may be hanging, or behind the list."""
+        with self._lock:
+            fresh: dict[str, T] = {}
+            version = None
+            for page in self._api.pages(
+                self.kind, self._namespace, labels=self._labels, fields=self._fields
+            ):
+                version = page["metadata"]["resourceVersion"]
+                for obj in page["items"]:
+                    if (kept := self._keep(obj)) is not None:
+                        fresh[_key(obj)] = kept
+            old, self._items, self._version = self._items, fresh, version
+            self._lists += 1
+            self._hang_up()
+            for key in [*fresh, *(old.keys() - fresh.keys())]:
+                if old.get(key) != fresh.get(key):
+                    self._on_change(key, old.get(key), fresh.get(key))
+
+    def _follow(self) -> None:
+        failures = 0
+        while not self._stopped.is_set():
+            lists = self._lists
+            try:
+                if self._version is None:
+                    self.refresh()
+                self._watch()
+                failures = 0
+                continue
+            except ClusterError as error:
+                self.error = error
+                if isinstance(error, ApiError) and error.status in (410, 504):
+                    self._version = None
+            except (urllib3.exceptions.HTTPError, OSError, ValueError):
+                if lists != self._lists:
+                    continue  # we hung up ourselves
+            failures += 1
+            pause = random.uniform(0.5, 1) * min(0.05 * 2 ** min(failures, 8), 5)
+            self._stopped.wait(max(pause, getattr(self.error, "retry_after", 0.0)))
+
+    def _watch(self) -> None:
+        with self._lock:
+            lists, version = self._lists, self._version
+        seconds = self._api.watch_seconds
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+            "labelSelector": self._labels,
+            "fieldSelector": self._fields,
+        }
+        path = path_of(self.kind, self._namespace)
+        self._response = response = self._api.open(path, query, seconds=seconds * 1.1 + 1)
+        self.error = None
+        try:
+            if self._stopped.is_set() or lists != self._lists:
+                return
+            for line in lines(response):
+                event = json.loads(line)
+                with self._lock:
+                    if lists != self._lists or self._stopped.is_set():
+                        return
+                    self._apply(event["type"], event["object"])
+        finally:
+            self._response = None
+            response.close()
+            response.release_conn()
+
+    def _apply(self, change: str, obj: Obj) -> None:
+        if change == "ERROR":
+            raise ApiError(obj.get("message", ""), status=obj.get("code", 500), retryable=True)
+        self._version = obj["metadata"]["resourceVersion"]
+        if change == "BOOKMARK":
+            return
+        key = _key(obj)
+        old, new = self._items.get(key), None if change == "DELETED" else self._keep(obj)
+        if new is None:
+            self._items.pop(key, None)
+        else:
+            self._items[key] = new
+        if old != new:
+            self._on_change(key, old, new)
+
+    def _hang_up(self) -> None:
+        if response := self._response:
+            hang_up(response)
+
+
+def hang_up(response: urllib3.BaseHTTPResponse) -> None:
+    """End another thread's blocking read of a stream."""
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        response.shutdown()
+
+
+def lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    """The lines of a streamed response, each as soon as it is whole."""
+    rest = b""
+    for chunk in response.stream(1 << 16):
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from whole
+    if rest:
+        yield rest
+
+
+def _key(obj: Obj) -> str:
+    metadata = obj["metadata"]
+    return f"{metadata.get('namespace', '')}/{metadata['name']}"

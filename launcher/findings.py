@@ -1,0 +1,44 @@
+"""A finding is one named reason why a workload is not running."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Something seen in the cluster: an object as `Kind/name`, and what it says."""
+
+    object: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A root cause, with the evidence for it and the way out."""
+
+    code: str
+    """Stable across releases; docs/findings.md lists them all."""
+    cause: str
+    fix: str
+    waiting_helps: bool
+    evidence: tuple[Evidence, ...] = ()
+    subjects: tuple[str, ...] = ()
+    """The objects that this cause holds up, each as `Kind/name`."""
+    log: tuple[str, ...] = ()
+    """A container's last lines. They may hold secrets, so launcher never stores them."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "cause": self.cause,
+            "fix": self.fix,
+            "waiting_helps": self.waiting_helps,
+            "evidence": [{"object": e.object, "detail": e.detail} for e in self.evidence],
+            "subjects": list(self.subjects),
+            "log": list(self.log),
+        }
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}".strip()

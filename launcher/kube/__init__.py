@@ -1,0 +1,1 @@
+"""Kubernetes vocabulary as plain data. Nothing here does I/O."""

@@ -1,0 +1,112 @@
+"""What a pod's object says about its progress."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import (
+    annotations_of,
+    dig,
+    holds,
+    is_deleting,
+    labels_of,
+    name_of,
+    parse_time,
+)
+from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
+
+
+def node_of(pod: Obj) -> str | None:
+    node: str | None = pod["spec"].get("nodeName")
+    return node
+
+
+def gates_of(pod: Obj) -> list[str]:
+    return [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
+
+
+def phase_of(pod: Obj) -> str:
+    return str(dig(pod, "status", "phase", default="Pending"))
+
+
+def is_finished(pod: Obj) -> bool:
+    return phase_of(pod) in ("Succeeded", "Failed")
+
+
+def is_ready(pod: Obj) -> bool:
+    return holds(pod, "Ready") and not is_deleting(pod)
+
+
+def container_statuses(pod: Obj) -> list[Obj]:
+    """Those of init containers first."""
+    status = pod.get("status") or {}
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+
+
+@dataclass(frozen=True, slots=True)
+class Occupant:
+    """What a pod takes from its node, or is about to: small, as there is one for every pod."""
+
+    namespace: str
+    owner: str
+    """Who to name for it: `run/NAME`, or the `Kind/name` of its controller or of itself."""
+    node: str | None
+    requests: Amounts
+    claims: bool = False
+    """It has a resource claim, which is taken to be the node's one channel."""
+    priority: int = 0
+    deleting: bool = False
+    gated: bool = False
+    submitted: float | None = None
+    """Set on pods of launcher runs, as are the fields below."""
+    created: float = 0.0
+    selector: tuple[tuple[str, str], ...] = ()
+    """While it is not bound, where it is headed."""
+    tenant: str | None = None
+    exclusive_key: str | None = None
+
+    @classmethod
+    def parse(cls, pod: Obj) -> Occupant | None:
+        """None for a pod that takes nothing and that launcher has no reason to expect."""
+        spec, own_labels, node = pod["spec"], labels_of(pod), node_of(pod)
+        run = own_labels.get(labels.RUN)
+        if is_finished(pod) or not (node or run):
+            return None
+        controller = (pod["metadata"].get("ownerReferences") or [None])[0]
+        owner = (
+            f"{controller['kind']}/{controller['name']}" if controller else f"Pod/{name_of(pod)}"
+        )
+        annotations = annotations_of(pod)
+        return cls(
+            namespace=sys.intern(pod["metadata"]["namespace"]),
+            owner=sys.intern(f"run/{run}" if run else owner),
+            node=node and sys.intern(node),
+            requests={sys.intern(name): amount for name, amount in pod_requests(spec).items()},
+            claims=bool(spec.get("resourceClaims")),
+            priority=spec.get("priority", 0),
+            deleting=is_deleting(pod),
+            gated=labels.GATE in gates_of(pod),
+            submitted=_number(annotations.get(labels.SUBMITTED)),
+            created=parse_time(pod["metadata"].get("creationTimestamp")) if run else 0.0,
+            selector=() if node else tuple(sorted((spec.get("nodeSelector") or {}).items())),
+            tenant=own_labels.get(labels.TENANT),
+            exclusive_key=annotations.get(labels.EXCLUSIVE),
+        )
+
+    @property
+    def gpus(self) -> int:
+        return self.requests.get(GPU, 0) // ONE
+
+    @property
+    def holder(self) -> str:
+        return f"{self.owner} in {self.namespace}"
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        return float(text or "")
+    except ValueError:
+        return None

@@ -1,0 +1,51 @@
+"""The cluster at one instant, as far as one workload is concerned."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.labels import CLIQUE
+from launcher.kube.nodes import Node
+from launcher.kube.objects import name_of
+from launcher.kube.pods import Occupant, node_of
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A field is None, and a kind is absent from `objects`, where rights forbid reading it."""
+
+    namespace: str = "default"
+    topology_key: str = CLIQUE
+    pods: Sequence[Obj] = ()
+    """The workload's own pods."""
+    objects: Mapping[Kind, Sequence[Obj]] = field(default_factory=dict)
+    """Its other objects, and what they depend on: claim templates, volume claims, quotas."""
+    events: Sequence[Obj] = ()
+    nodes: Mapping[str, Node] | None = None
+    occupants: Sequence[Occupant] | None = None
+    """Everyone else's pods, in all namespaces."""
+    channels: Collection[str] | None = None
+    """The nodes that publish a ComputeDomain channel."""
+
+    def all(self, kind: Kind) -> Sequence[Obj]:
+        return self.objects.get(kind, ())
+
+    def find(self, kind: Kind, name: str) -> Obj | None:
+        return next((obj for obj in self.all(kind) if name_of(obj) == name), None)
+
+    def rack_of(self, node_name: str | None) -> str | None:
+        node = (self.nodes or {}).get(node_name or "")
+        return node.labels.get(self.topology_key) if node else None
+
+    def is_stranded(self, pod: Obj) -> bool:
+        """Whether the pod is on a node that has stopped reporting."""
+        node = (self.nodes or {}).get(node_of(pod) or "")
+        if node is not None:
+            return node.lost
+        # Without the node, go by the mark that the node lifecycle controller leaves on the pod.
+        conditions = (pod.get("status") or {}).get("conditions") or ()
+        return any(
+            c.get("reason") in ("DeletionByTaintManager", "DeletionByPodGC") for c in conditions
+        )
