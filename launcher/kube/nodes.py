@@ -142,7 +142,7 @@ def required_node_terms(pod_spec: Obj) -> list[Obj]:
 def meets(labels: Mapping[str, str], requirement: Obj) -> bool:
     """Whether labels meet one `{key, operator, values}` requirement."""
     value = labels.get(requirement.get("key", ""))
-    values = requirement.get("values") or ()
+    values: list[str] = requirement.get("values") or []
     match requirement.get("operator"):
         case "In":
             return value in values

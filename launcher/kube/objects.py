@@ -79,37 +79,37 @@ def format_time(seconds: float, *, micro: bool = False) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime(layout)
 
 
-def merge(base: Obj, patch: Obj) -> Obj:
+def merge(base: Obj, patch: Obj, *, keep_removals: bool = False) -> Obj:
     """`base` with `patch` laid over it, like a strategic merge patch. Neither is changed.
 
     Null removes a key. Containers, env, volumes and the like merge item by item; other lists are
-    replaced.
+    replaced. `keep_removals` is for joining two patches into one.
     """
     merged = dict(base)
     for key, value in patch.items():
         old = merged.get(key)
-        if value is None:
+        if value is None and not keep_removals:
             merged.pop(key, None)
         elif isinstance(value, dict):
-            merged[key] = merge(old if isinstance(old, dict) else {}, value)
-        elif key in _MERGE_KEYS and isinstance(value, list) and isinstance(old, list):
-            merged[key] = _merge_items(old, value, _MERGE_KEYS[key])
+            merged[key] = merge(
+                old if isinstance(old, dict) else {}, value, keep_removals=keep_removals
+            )
+        elif key in _MERGE_KEYS and isinstance(value, list) and isinstance(old, list | None):
+            merged[key] = _merge_items(old or [], value, _MERGE_KEYS[key], keep_removals)
         else:
             merged[key] = value
     return merged
 
 
-def _merge_items(old: list[Any], new: list[Any], key: str) -> list[Any]:
-    if not all(
-        isinstance(item, dict) and isinstance(item.get(key), str | int) for item in old + new
-    ):
+def _merge_items(old: list[Any], new: list[Any], key: str, keep_removals: bool) -> list[Any]:
+    if not all(isinstance(i, dict) and isinstance(i.get(key), str | int) for i in old + new):
         return new
     items = {item[key]: item for item in old}
     for item in new:
-        if item.get("$patch") == "delete":
+        if item.get("$patch") == "delete" and not keep_removals:
             items.pop(item[key], None)
         elif "value" in item or "valueFrom" in item:
             items[item[key]] = item  # an env entry takes one or the other, never both
         else:
-            items[item[key]] = merge(items.get(item[key], {}), item)
+            items[item[key]] = merge(items.get(item[key], {}), item, keep_removals=keep_removals)
     return list(items.values())

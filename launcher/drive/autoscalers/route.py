@@ -1,0 +1,45 @@
+"""What a way of asking for nodes must tell the rest of launcher."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from launcher.findings import Finding
+from launcher.kube.kinds import Obj
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.launch import CapacityRequest, Launch
+from launcher.render.stack import Component
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What the autoscaler makes of a request.
+
+    silent: nothing yet. coming: nodes are on their way. retry: this request failed, a later one
+    may not. limit: no request can succeed. ignored: nobody serves this route.
+    """
+
+    verdict: Literal["silent", "coming", "retry", "limit", "ignored"]
+    finding: Finding | None = None
+    progress: float = 0.0
+    """When it last showed progress, which is what moves the deadline."""
+
+
+class Route(Component):
+    fallback: str | None = None
+    """The route to take if this one is ignored."""
+
+    @abstractmethod
+    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
+        """What asks for `request.pods`. Each is created once, after those before it."""
+
+    @abstractmethod
+    def signal(
+        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> Signal: ...
+
+    def renewal(self, request: CapacityRequest, live: Obj) -> Obj | None:
+        """The merge patch that makes a live object last until `request.deadline`, if needed."""
+        return None

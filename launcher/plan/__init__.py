@@ -1,0 +1,1 @@
+"""Racks, domains, gangs and their order. Pure: data in, data out."""

@@ -1,0 +1,33 @@
+"""What is known of a cluster before a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from launcher.kube.kinds import Kind
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.choices import DomainMode
+
+
+@dataclass(frozen=True)
+class Driver:
+    """NVIDIA's DRA driver."""
+
+    mode: DomainMode
+    reason: str
+    """How the mode was told, as a clause."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshot: Snapshot
+    """Its objects include every readable kind in a runtime's, scheduler's or autoscaler's `reads`."""
+    served: Collection[Kind] = ()
+    driver: Driver | None = None
+    autoscalers: tuple[str, ...] = ()
+    """Those seen at work: `cluster-autoscaler`, `karpenter`."""
+    may_discover: bool = False
+    """Whether Dynamo's Kubernetes discovery can be set up: its CRD and the rights exist."""
+    offline: bool = False
+    """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""

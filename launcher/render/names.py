@@ -1,0 +1,70 @@
+"""Object names and labels. They are fixed by the launch, so doing a step again is harmless."""
+
+from __future__ import annotations
+
+from launcher.kube import labels
+from launcher.plan.launch import BASE, Gang, Launch, Replica
+
+LABEL_LIMIT = 63
+
+
+def fit(run: str, suffix: str, limit: int = LABEL_LIMIT) -> str:
+    """`run-suffix`, with the run's name shortened in a stable way if that is over the limit."""
+    tail = f"-{suffix}" if suffix else ""
+    if len(run) + len(tail) <= limit:
+        return run + tail
+    return f"{run[: max(limit - len(tail) - 6, 1)].rstrip('-')}-{labels.digest(run, 5)}{tail}"
+
+
+def record(run: str) -> str:
+    """Also the name of the run's Lease."""
+    return f"launcher-{run}"
+
+
+def of_replica(launch: Launch, replica: Replica, limit: int) -> str:
+    return fit(launch.name, _with_attempt(replica.name, replica.attempt), limit)
+
+
+def of_gang(launch: Launch, gang: Gang, limit: int = LABEL_LIMIT) -> str:
+    part = "" if gang.name == BASE else gang.name
+    return fit(launch.name, _with_attempt(part, gang.attempt), limit)
+
+
+def domain(launch: Launch, number: int) -> str:
+    """Also the name of the domain's claim template."""
+    return fit(launch.name, f"nvl{number}")
+
+
+def peers(launch: Launch) -> str:
+    """The headless Service through which the native runtime's pods find each other."""
+    return fit(launch.name, "peers")
+
+
+def endpoint(launch: Launch) -> str:
+    return fit(launch.name, "api")
+
+
+def etcd(launch: Launch) -> str:
+    return fit(launch.name, "etcd")
+
+
+def files(launch: Launch) -> str:
+    return fit(launch.name, "files")
+
+
+def run_labels(launch: Launch) -> dict[str, str]:
+    return {labels.RUN: launch.name, labels.KEY: launch.key, labels.REVISION: launch.revision}
+
+
+def replica_labels(launch: Launch, replica: Replica) -> dict[str, str]:
+    """What selects the pods of one attempt of one replica."""
+    return {
+        labels.KEY: launch.key,
+        labels.ROLE: replica.role,
+        labels.REPLICA: str(replica.index),
+        labels.ATTEMPT: str(replica.attempt),
+    }
+
+
+def _with_attempt(part: str, attempt: int) -> str:
+    return "-".join(filter(None, [part, f"r{attempt}" if attempt else ""]))

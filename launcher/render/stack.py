@@ -1,0 +1,161 @@
+"""What a runtime and a gang scheduler must tell the rest of launcher."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from launcher.findings import Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import annotations_of, labels_of
+from launcher.plan.choices import Choices
+from launcher.plan.launch import Gang, Launch, Replica
+from launcher.plan.survey import Survey
+from launcher.spec.workloads import AnyWorkload
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a runtime or a scheduler will be used for one workload on one cluster."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    """Added to `Choices.options`."""
+    notes: tuple[str, ...] = ()
+    single_gang: bool = False
+    places: bool = False
+    """The scheduler picks the racks, so seats have a group but no rack."""
+    refusals: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """How the pods of one template learn their rank and their leader's address."""
+
+    leader_address: str
+    """May use `$(NAME)` of env that the runtime puts first."""
+    index_field: str | None = None
+    """The downward API path of the pod's index. With none, the rank is `offset`."""
+    offset: int = 0
+    """Added to the index. Beside an index it takes a shell, and so a known command."""
+    leader: bool = True
+    """Whether to render rank 0's variant of the pod."""
+    engine_flags: bool = True
+    """False where the operator adds an engine's multi-node flags itself."""
+
+
+@dataclass(frozen=True)
+class GangView:
+    """A gang being rendered."""
+
+    launch: Launch
+    gang: Gang
+    members: Sequence[Replica]
+    """All its replicas. Only those that `has_pods` get objects."""
+    template: Callable[[Replica | None, Ranks], Obj]
+    """A finished pod template: settings, engine, env, labels, claim, rack pin and scheduler.
+
+    None stands for every segment of a training job at once: launcher then adds the rack and the
+    replica label to each pod, by its completion index, as it lifts the gate.
+    """
+    standalone: bool = False
+    """For `launcher render`: nobody will lift a gate."""
+
+
+class Component(ABC):
+    name: str
+    requires: tuple[Kind, ...] = ()
+    """It is installed if the cluster serves any of these."""
+    reads: tuple[Kind, ...] = ()
+    """Listed once, where served and allowed, for `configure`."""
+
+    def installed(self, survey: Survey) -> bool:
+        return not self.requires or any(kind in survey.served for kind in self.requires)
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        """Check that the workload can run this way. `choices` holds all that is settled so far."""
+        return Setup()
+
+    @abstractmethod
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        """The kinds of object that launcher makes for it, and so watches and deletes."""
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        """Kinds that others make in the namespace and that diagnosis reads."""
+        return ()
+
+
+class Runtime(Component):
+    """Turns a gang into the objects that own its pods."""
+
+    runs: tuple[str, ...]
+    """`Disaggregated`, `Training` or both."""
+    heals = False
+    """It restarts a whole replica by itself when one rank is lost."""
+    launches_mpi = False
+    brings_discovery = False
+    """Its operator sets up an engine's discovery."""
+
+    @abstractmethod
+    def objects(self, view: GangView) -> list[Obj]:
+        """Names come from `names`, with the attempt in them. Run labels and owner are added later.
+
+        An object is created once, after those before it in the list, and never updated but for
+        `release_patch`. One that is no longer returned is deleted.
+        """
+
+    def gates(self, launch: Launch) -> bool:
+        """Whether pods are created behind launcher's gate. If not, they are created at release."""
+        return False
+
+    def whole_gangs(self, launch: Launch) -> bool:
+        """Whether one object holds a whole gang, so that its replicas can only restart together."""
+        return False
+
+    def release_patch(self, obj: Obj) -> Obj | None:
+        """The merge patch that a live object needs once its gang is released, if any."""
+        return None
+
+    def leader_labels(self) -> dict[str, str]:
+        """What selects rank 0 of each replica."""
+        return {labels.POD_INDEX: "0"}
+
+    def rank(self, launch: Launch, pod: Obj) -> int:
+        """A pod's rank in its replica, or in the whole training job."""
+        known = annotations_of(pod) | labels_of(pod)
+        return int(known.get(labels.JOB_INDEX) or known.get(labels.POD_INDEX) or 0)
+
+    def replica_index(self, launch: Launch, pod: Obj) -> int:
+        own = labels_of(pod)
+        if labels.REPLICA in own:
+            return int(own[labels.REPLICA])
+        return self.rank(launch, pod) // launch.shapes[own[labels.ROLE]].pods
+
+
+class Scheduler(Component):
+    """Tells a gang scheduler which pods belong together."""
+
+    queues = False
+    """A gang with no pod bound may be waiting its turn, so it is never taken back."""
+    allows_owner = True
+    """False where giving a workload an owner changes how its pods are grouped."""
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return ()
+
+    def gang_objects(self, view: GangView) -> list[Obj]:
+        """Created before the gang's pods."""
+        return []
+
+    def accepts_pods(self, gang_object: Obj) -> bool:
+        """Whether a live gang object is ready for its pods to be created."""
+        return True
+
+    def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
+        """Merged into each pod template."""
+        return {}
+
+    def adapt(self, view: GangView, obj: Obj) -> Obj:
+        """One of the runtime's objects with this scheduler's labels and annotations."""
+        return obj

@@ -1,0 +1,1 @@
+"""What users write: the workload models and their files."""

@@ -1,0 +1,84 @@
+"""The base of every model, and the one way a mistake in one is worded."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic._internal._model_construction import ModelMetaclass
+
+from launcher.errors import InvalidInput
+
+
+class Problem(NamedTuple):
+    path: tuple[str | int, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
+
+
+class _PlainErrors(ModelMetaclass):
+    # Not `__init__`: pydantic would call that for nested models too, and lose the field's path.
+    def __call__(cls, *args: Any, **fields: Any) -> Any:
+        try:
+            return super().__call__(*args, **fields)
+        except ValidationError as error:
+            raise InvalidInput(f"{cls.__name__}: {first_problem(error, cls)}") from None
+
+
+class Model(BaseModel, metaclass=_PlainErrors):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+    )
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, or nothing."""
+    plain = {name.replace("_", "").lower(): name for name in known}
+    near = difflib.get_close_matches(word.replace("_", "").replace("-", "").lower(), plain, n=1)
+    return f" Did you mean {plain[near[0]]!r}?" if near else ""
+
+
+def first_problem(error: ValidationError, model: Any) -> Problem:
+    """The mistake to report: a misspelt field comes before the missing field that it causes."""
+    found = max(error.errors(), key=lambda e: (e["type"] == "extra_forbidden", len(e["loc"])))
+    path, owner = _walk(model, found["loc"])
+    match found["type"]:
+        case "extra_forbidden":
+            hint = suggest(str(path[-1]), owner.model_fields)
+            return Problem(path, f"unknown field.{hint or ' `launcher schema` lists the fields.'}")
+        case "missing":
+            return Problem(path, "this field is required.")
+        case "model_type":
+            return Problem(path, "expected a mapping of fields.")
+    message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return Problem(path, message.rstrip(".") + ".")
+
+
+def _walk(model: Any, location: Sequence[str | int]) -> tuple[tuple[str | int, ...], Any]:
+    """The location without pydantic's names for union branches, and the model it ends in."""
+    path: list[str | int] = []
+    for step in location:
+        if isinstance(step, str) and _is_branch_name(step):
+            continue
+        path.append(step)
+        if isinstance(step, str) and step in model.model_fields:
+            model = _model_in(model.model_fields[step].annotation) or model
+    return tuple(path), model
+
+
+def _is_branch_name(step: str) -> bool:
+    return "[" in step or step in ("Role", "Secret", "Volume", "str", "int", "float", "bool")
+
+
+def _model_in(annotation: Any) -> Any:
+    if isinstance(annotation, _PlainErrors):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

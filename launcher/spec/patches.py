@@ -1,0 +1,102 @@
+"""Raw Kubernetes JSON in a workload. Only the shape that launcher itself reads is checked here;
+the API server judges the rest in a dry run."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from launcher.kube import labels
+from launcher.kube.resources import parse_quantity
+from launcher.spec.values import MAX_DEPTH
+
+_AMOUNTS = {"*": parse_quantity}
+_CONTAINER = {
+    "name": str,
+    "command": [str],
+    "args": [str],
+    "env": [{"name": str}],
+    "envFrom": [dict],
+    "volumeMounts": [dict],
+    "ports": [dict],
+    "resources": {"requests": _AMOUNTS, "limits": _AMOUNTS, "claims": [dict]},
+}
+_REQUIREMENTS = [{"key": str, "values": [str]}]
+_POD = {
+    "metadata": {"labels": {"*": str}, "annotations": {"*": str}},
+    "spec": {
+        "containers": [_CONTAINER],
+        "initContainers": [_CONTAINER],
+        "nodeSelector": {"*": str},
+        "tolerations": [dict],
+        "volumes": [dict],
+        "resourceClaims": [dict],
+        "schedulingGates": [{"name": str}],
+        "imagePullSecrets": [dict],
+        "overhead": _AMOUNTS,
+        "resources": {"requests": _AMOUNTS},
+        "affinity": {
+            "podAffinity": {"*": [dict]},
+            "podAntiAffinity": {"*": [dict]},
+            "nodeAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [dict],
+                "requiredDuringSchedulingIgnoredDuringExecution": {
+                    "nodeSelectorTerms": [
+                        {"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS}
+                    ]
+                },
+            },
+        },
+    },
+}
+
+
+def _plain_json(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, dict):
+        return {str(key): _plain_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain_json(item, depth + 1) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"holds a {type(value).__name__}; use only dicts, lists, text and numbers")
+
+
+def _check_shape(value: Any, shape: Any, path: str) -> None:
+    expected = shape if isinstance(shape, type) else type(shape)
+    if shape is parse_quantity:
+        parse_quantity(str(value)[:80])
+    elif not isinstance(value, expected):
+        words = {dict: "a mapping", list: "a list", str: "text (put it in quotes)"}
+        raise ValueError(f"{path.lstrip('.')} should be {words[expected]}")
+    elif isinstance(shape, list):
+        for index, item in enumerate(value):
+            _check_shape(item, shape[0], f"{path}.{index}")
+    elif isinstance(shape, dict):
+        if "name" in shape and not value.get("name"):
+            raise ValueError(f"{path.lstrip('.')} needs a name (the pod's own container is `main`)")
+        for key, item in value.items():
+            if item is not None and (inner := shape.get(key, shape.get("*"))):
+                _check_shape(item, inner, f"{path}.{key}")
+
+
+def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(patch.keys() - _POD.keys()):
+        raise ValueError(f"takes only `metadata` and `spec`; put {unknown[0]!r} under one of them")
+    _check_shape(patch, _POD, "")
+    spec, metadata = patch.get("spec", {}), patch.get("metadata", {})
+    if spec is None or metadata is None or spec.get("containers", ()) is None:
+        raise ValueError("cannot remove the pod's metadata, spec or containers")
+    if any(c["name"] == "main" and "$patch" in c for c in spec.get("containers", ())):
+        raise ValueError("cannot remove the container `main`")
+    if spec.get("nodeName"):
+        raise ValueError("spec.nodeName bypasses the scheduler; use `node_selector`")
+    if any(key.startswith(labels.PREFIX) for key in metadata.get("labels") or ()):
+        raise ValueError(f"labels under {labels.PREFIX} are launcher's own")
+    return patch
+
+
+Fragment = Annotated[dict[str, Any], BeforeValidator(_plain_json)]
+PodPatch = Annotated[Fragment, AfterValidator(_pod_patch)]

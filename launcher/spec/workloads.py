@@ -1,0 +1,254 @@
+"""The two kinds of workload: a service and a training job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from launcher.errors import InvalidInput
+from launcher.kube.labels import CLIQUE
+from launcher.spec.base import Model
+from launcher.spec.patches import PodPatch
+from launcher.spec.pods import PodSettings
+from launcher.spec.values import (
+    MAX_NODES,
+    MAX_REPLICAS,
+    Count,
+    Duration,
+    Image,
+    LabelKey,
+    LabelValue,
+    NamePrefix,
+    ObjectName,
+    Positive,
+    RunName,
+    Text,
+)
+
+
+class Sized(PodSettings):
+    """How large one replica, or a whole training job, is."""
+
+    gpus: Count | None = None
+    """In all; 0 is allowed."""
+    nodes: Positive | None = Field(default=None, le=MAX_NODES)
+    """How many pods it is cut into. Alone, it means whole nodes."""
+    gpus_per_node: Count | None = None
+    """Defaults to what the cluster's nodes have."""
+
+    @property
+    def total_gpus(self) -> int | None:
+        """None where that depends on the cluster's nodes."""
+        if self.gpus is None and self.gpus_per_node is not None:
+            return (self.nodes or 1) * self.gpus_per_node
+        return self.gpus
+
+    @property
+    def is_sized(self) -> bool:
+        return (self.gpus, self.nodes, self.gpus_per_node) != (None, None, None)
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        gpus, nodes, each = self.gpus, self.nodes, self.gpus_per_node
+        if gpus is None:
+            return self
+        if nodes is not None and each is not None and nodes * each != gpus:
+            raise ValueError(
+                f"gpus is {gpus}, but nodes × gpus_per_node is {nodes} × {each} = {nodes * each}; "
+                "leave one of the three out"
+            )
+        if nodes is not None and gpus % nodes:
+            raise ValueError(f"{gpus} GPUs do not divide evenly over {nodes} nodes")
+        if each is not None and (gpus % each if each and gpus else gpus != each):
+            raise ValueError(f"{gpus} GPUs do not divide into nodes of {each}")
+        return self
+
+
+class Role(Sized):
+    """Prefill, decode or the frontend: some replicas of one size."""
+
+    replicas: Count = Field(default=1, le=MAX_REPLICAS)
+    min_available: Count | None = None
+    """How many replicas belong to the base gang. Defaults to 1."""
+    tp: Positive | None = None
+    """Tensor parallelism. Defaults to the GPUs that `pp` and `dp` leave."""
+    pp: Positive = 1
+    dp: Positive = 1
+    ep: Positive | None = None
+    leader_patch: PodPatch = Field(default_factory=dict)
+    """Like `pod_patch` and applied after it, to each replica's rank 0 only."""
+
+    def tensor_parallel(self, gpus: int) -> int:
+        """`tp` for a replica of that many GPUs. Raises ValueError where the sizes disagree."""
+        tp = self.tp or max(gpus // (self.pp * self.dp), 1)
+        if tp * self.pp * self.dp != max(gpus, 1):
+            raise ValueError(
+                f"tp × pp × dp is {tp} × {self.pp} × {self.dp} = {tp * self.pp * self.dp}, "
+                f"but a replica has {gpus} GPUs; make them equal"
+            )
+        if self.ep and (tp * self.dp) % self.ep:
+            raise ValueError(f"ep is {self.ep}, which does not divide tp × dp = {tp * self.dp}")
+        return tp
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if (self.min_available or 0) > self.replicas:
+            raise ValueError(
+                f"min_available is {self.min_available}, more than the {self.replicas} replicas"
+            )
+        if self.total_gpus is not None:
+            self.tensor_parallel(self.total_gpus)
+        return self
+
+
+class Timing(Model):
+    """How patient launcher is."""
+
+    gang_grace: Duration = 60.0
+    """How long a partly placed gang may hold its nodes without another pod being bound."""
+    retry_pause: Duration = 10.0
+    """The first pause before a retry. It doubles each time, with jitter."""
+    park_pause: Duration = 600.0
+    """How long a scaled gang that has given up stays parked."""
+    terminating_grace: Duration = 300.0
+    """How long to wait for pods that are stuck terminating on an unreachable node."""
+    capacity_wait: Duration = 1200.0
+    """How long a request for nodes stands after the autoscaler's last sign of progress."""
+
+
+class Workload(PodSettings):
+    """What a service and a training job have in common."""
+
+    name: RunName | None = None
+    generate_name: NamePrefix | None = None
+    """A prefix instead of `name`: every submit makes a new run."""
+    topology_key: LabelKey = CLIQUE
+    """The node label whose value names a rack."""
+    racks: list[LabelValue] = Field(default_factory=list)
+    """Use only these racks."""
+    avoid_nodes: list[ObjectName] = Field(default_factory=list)
+    placement: Literal["packed", "one-rack"] = "packed"
+    """`one-rack` demands a single NVLink domain for the whole workload."""
+    exclusive: Literal["none", "workload", "everyone"] = "none"
+    """Whom each replica keeps out of its rack: nobody, its siblings, or every other replica."""
+    domain_mode: Literal["auto", "barrier", "elastic"] = "auto"
+    scheduler: Literal["auto", "default", "coscheduling", "volcano", "kueue", "kai"] = "auto"
+    scheduler_name: ObjectName | None = None
+    """The pods' schedulerName, where the site does not use that scheduler's usual one."""
+    queue: ObjectName | None = None
+    autoscaler: Literal["auto", "none", "provisioning-request", "placeholders"] = "auto"
+    placeholder_image: Image = "registry.k8s.io/pause:3.10"
+    """What the pods that ask an autoscaler for nodes run."""
+    retries: Count = 3
+    """How often a failing scaled gang, or a failed request for nodes, is tried again."""
+    start_deadline: Duration | None = None
+    """Tear the run down if it has not been Running by then."""
+    timing: Timing = Field(default_factory=Timing)
+
+    @model_validator(mode="after")
+    def _named_once(self) -> Self:
+        if (self.name is None) == (self.generate_name is None):
+            raise ValueError("give either `name` or `generate_name`")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return "Training" if isinstance(self, Training) else "Disaggregated"
+
+
+class Disaggregated(Workload):
+    """A service with prefill and decode workers. Decode alone is aggregated serving."""
+
+    prefill: Role | None = None
+    decode: Role
+    frontend: Role | Literal[False] | None = None
+    """An engine brings one by default; False leaves it out."""
+    engine: Literal["sglang", "vllm", "trtllm"] | None = None
+    """Fills in NVIDIA Dynamo's commands, ports and probes."""
+    model: Text | None = None
+    """A Hugging Face name or a path in the container."""
+    served_model_name: Text | None = None
+    model_cache: ObjectName | None = None
+    """A volume claim to keep downloaded models in."""
+    discovery: Literal["auto", "kubernetes", "etcd"] = "auto"
+    """How an engine's frontend finds the workers."""
+    etcd_image: Image = "registry.k8s.io/etcd:3.6.4-0"
+    port: Positive = Field(default=8000, le=65535)
+    nvlink: Literal["auto", "rack", "replica", "none"] = "auto"
+    """One ComputeDomain for each rack, one for each replica, or none."""
+    runtime: Literal["auto", "native", "lws", "grove", "dynamo"] = "auto"
+    release_on: Literal["scheduled", "ready"] = "scheduled"
+    """What the base gang must be before scaled gangs are released."""
+    max_starting: Positive | None = None
+    """How many scaled gangs may be starting at once."""
+    max_failures: Positive | None = None
+    """With this many scaled gangs parked, no new one is started."""
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        frontend = Role() if self.frontend is None and self.engine else self.frontend
+        named = {"prefill": self.prefill, "decode": self.decode, "frontend": frontend}
+        return {name: role for name, role in named.items() if isinstance(role, Role)}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for name, role in self.roles.items():
+            if not (role.image or self.image):
+                raise ValueError(f"{name} has no image; set `image` on it or on the workload")
+            if name != "frontend" and not role.is_sized:
+                raise ValueError(f"{name} has no size; give it `gpus` (0 is allowed) or `nodes`")
+            generated = self.engine and name != "frontend" and not (role.command or self.command)
+            if generated and not self.model:
+                raise ValueError(f"engine {self.engine!r} needs `model`")
+        if self.decode.replicas == 0 or self.decode.min_available == 0:
+            raise ValueError("decode needs at least one replica, and one in the base gang")
+        if (total := sum(role.replicas for role in self.roles.values())) > MAX_REPLICAS:
+            raise ValueError(f"{total} replicas in all is over the limit of {MAX_REPLICAS}")
+        return self
+
+
+class Training(Workload, Sized):
+    """A job whose pods start together and run to an end."""
+
+    segment: Positive | None = None
+    """Nodes in each part that must share a rack. Defaults to the largest equal cut that fits."""
+    nvlink: Literal["auto", "rack", "none"] = "auto"
+    """`rack` puts the job in a ComputeDomain, which gives NVLink within each rack."""
+    runtime: Literal["auto", "native", "jobset", "trainjob"] = "auto"
+    restarts: Count = 0
+    """How often the job is started again after losing a node, while launcher is attached."""
+    time_limit: Duration | None = None
+    """The cluster ends each attempt after this long."""
+    function: SkipJsonSchema[Callable[..., Any] | None] = None
+    """Run this on every process instead of `command`, with `args` as its keyword arguments."""
+    args: list[Text] | dict[str, Any] = Field(default_factory=list)  # type: ignore[assignment]
+    workdir: Text | None = None
+    """A small source folder to ship; the command runs inside it."""
+    packages: list[Text] = Field(default_factory=list)
+    """Installed with pip before the command starts."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.image:
+            raise ValueError("`image` is required")
+        if not self.is_sized:
+            raise ValueError("give the job a size: `nodes` or `gpus`")
+        if self.function and self.command:
+            raise ValueError("give `function` or `command`, not both")
+        if bool(self.function) != isinstance(self.args, dict) and self.args:
+            raise ValueError("`args` is a dict for a `function`, and a list for a `command`")
+        if self.segment and self.nodes and self.nodes % self.segment:
+            raise ValueError(f"{self.nodes} nodes do not divide into segments of {self.segment}")
+        return self
+
+
+AnyWorkload = Disaggregated | Training
+
+
+def require_workload(value: object) -> AnyWorkload:
+    if not isinstance(value, Disaggregated | Training):
+        raise InvalidInput(f"Expected a Disaggregated or a Training, not {type(value).__name__}.")
+    return value
