@@ -140,6 +140,16 @@ class Scheduler(Component):
     """A gang with no pod bound may be waiting its turn, so it is never taken back."""
     allows_owner = True
     """False where giving a workload an owner changes how its pods are grouped."""
+    fixes_seats = False
+    """It admits a gang's placement once, so a replica can change seats only with its whole gang."""
+
+    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+        """Whether `auto` may pick it. Its CRDs alone prove nothing: others install them too."""
+        return True
+
+    def allows_gate(self, launch: Launch) -> bool:
+        """False where it holds pods back itself and may make them again with nobody attached."""
+        return True
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return ()
