@@ -1,0 +1,1 @@
+"""Stand-ins for other projects' operators and schedulers, written from their behaviour."""
