@@ -1,0 +1,106 @@
+"""Installing and removing CustomResourceDefinitions."""
+
+import json
+import os
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from launcher.cluster.api import Api, path_of
+from launcher.cluster.failures import ApiError
+from launcher.errors import InvalidInput
+from launcher.kube import kinds
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.labels import digest
+from launcher.kube.objects import annotations_of, dig, holds, is_deleting, name_of
+from launcher.sandbox.cleanup import drop_finalizers
+from launcher.sandbox.waiting import in_parallel, wait_for
+
+Source = str | os.PathLike[str] | Obj
+"""A YAML file, a folder of them, or a definition itself."""
+
+_DIGEST = "sandbox.rack-launcher/digest"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+def load(sources: Source | Iterable[Source]) -> dict[str, Obj]:
+    """Definitions by name; of two with one name, the later."""
+    found: list[Obj] = []
+    for source in [sources] if isinstance(sources, str | os.PathLike | dict) else sources:
+        if isinstance(source, dict):
+            found.append(_prepared(source))
+            continue
+        path = Path(source)
+        files = sorted(path.glob("*.yaml")) if path.is_dir() else [path]
+        try:
+            definitions = [crd for file in files for crd in _read(file, file.stat().st_mtime)]
+        except (OSError, yaml.YAMLError) as error:
+            why = " ".join(str(error).split())
+            raise InvalidInput(f"Cannot read CRDs from {path}: {why}") from None
+        if not definitions:
+            raise InvalidInput(f"{path} holds no CRD. Name a CRD's YAML file, or a folder of them.")
+        found += definitions
+    return {name_of(crd): crd for crd in found}
+
+
+def installed(api: Api) -> dict[str, str]:
+    """The name of each CRD, with a digest of the definition that it was made from."""
+    items = api.request("GET", path_of(kinds.CRD), accept=_METADATA_ONLY)["items"] or ()
+    return {name_of(crd): annotations_of(crd).get(_DIGEST, "") for crd in items}
+
+
+def install(api: Api, definitions: dict[str, Obj]) -> None:
+    """Returns once they are all served."""
+    present = installed(api)
+    changed = [
+        crd
+        for name, crd in definitions.items()
+        if present.get(name) != annotations_of(crd)[_DIGEST]
+    ]
+    in_parallel(api.apply, changed)
+    waiting = {kind_of(crd) for crd in changed}
+    if waiting:
+        wait_for("new CRDs to be served", lambda: waiting <= api.served().keys())
+
+
+def remove(api: Api, names: Iterable[str]) -> None:
+    """Returns once they are gone, with their objects, whatever finalizers those had."""
+    doomed = [crd for name in names if (crd := api.get(kinds.CRD, name))]
+
+    def gone(crd: Obj) -> bool:
+        now = api.get(kinds.CRD, name_of(crd))
+        if now and is_deleting(now) and holds(now, "Established"):
+            try:
+                drop_finalizers(api, api.list(kind_of(crd)))
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        return now is None
+
+    if doomed:
+        in_parallel(api.delete, doomed)
+        wait_for("CRDs to be removed", lambda: all(map(gone, doomed)))
+        leaving = set(map(kind_of, doomed))
+        wait_for("CRDs to leave discovery", lambda: leaving.isdisjoint(api.served()))
+
+
+def kind_of(crd: Obj) -> Kind:
+    spec = crd["spec"]
+    version = next(version["name"] for version in spec["versions"] if version["storage"])
+    return Kind(f"{spec['group']}/{version}", spec["names"]["kind"], spec["names"]["plural"])
+
+
+@cache
+def _read(file: Path, modified: float) -> list[Obj]:
+    documents = yaml.load_all(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return [_prepared(each) for each in documents if dig(each, "kind") == kinds.CRD.name]
+
+
+def _prepared(crd: Obj) -> Obj:
+    # There is no webhook here to convert between versions.
+    spec = {key: value for key, value in crd["spec"].items() if key != "conversion"}
+    annotations = annotations_of(crd) | {_DIGEST: digest(json.dumps(spec, default=str))}
+    metadata = {"annotations": annotations, "labels": crd["metadata"].get("labels") or {}}
+    return kinds.CRD.new(name_of(crd), metadata=metadata, spec=spec)

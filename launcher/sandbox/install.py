@@ -1,0 +1,94 @@
+"""Programs from conda-forge, installed into the user's cache on first use."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from launcher.sandbox.errors import SandboxError
+
+BINARIES_SETTING = "LAUNCHER_SANDBOX_BINARIES"
+PACKAGES = ("kubernetes-server 1.34.*", "etcd")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+
+_USE_YOUR_OWN = f"set {BINARIES_SETTING} to a folder that holds {', '.join(PROGRAMS)}"
+_COMPLETE = ".complete"
+
+# Runs in a child, because rattler can crash the interpreter as it exits. The marker file, not
+# the exit code, says that it worked.
+_INSTALLER = f"""
+import asyncio, os, pathlib, sys
+import rattler
+
+async def main(prefix, *packages):
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+    pathlib.Path(prefix, "{_COMPLETE}").touch()
+
+try:
+    asyncio.run(main(*sys.argv[1:]))
+except Exception as error:
+    print(error, flush=True)
+os._exit(0)
+"""
+
+
+def control_plane_binaries() -> Path:
+    """The folder that holds etcd and the Kubernetes servers."""
+    if setting := os.environ.get(BINARIES_SETTING):
+        folder = Path(setting).expanduser().resolve()
+        if missing := [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]:
+            raise SandboxError(
+                f"{BINARIES_SETTING} names {folder}, which has no executable "
+                f"{', '.join(missing)}. Put them there, or unset it."
+            )
+        return folder
+    if sys.platform != "linux":
+        raise SandboxError(
+            "conda-forge builds the Kubernetes servers for Linux only. Run the sandbox in a Linux "
+            f"container or virtual machine, or build them and {_USE_YOUR_OWN}."
+        )
+    return install(PACKAGES, otherwise=_USE_YOUR_OWN)
+
+
+def install(packages: Sequence[str], *, otherwise: str = "install it yourself") -> Path:
+    """Install conda-forge packages unless they are cached, and return their `bin` folder."""
+    names = [package.split()[0] for package in packages]
+    digest = hashlib.sha256("\n".join(packages).encode()).hexdigest()[:8]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "launcher"
+    prefix = cache / f"{names[0]}-{digest}"
+    if (prefix / _COMPLETE).exists():
+        return prefix / "bin"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        lock = (cache / f"{prefix.name}.lock").open("w")
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME to a writable folder."
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (prefix / _COMPLETE).exists():
+            return prefix / "bin"
+        shutil.rmtree(prefix, ignore_errors=True)
+        print(f"Installing {' and '.join(names)} into {prefix} (first use only)", file=sys.stderr)
+        installer = subprocess.run(
+            [sys.executable, "-P", "-c", _INSTALLER, str(prefix), *packages],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            # The child keeps the lock if we are killed, so nobody installs over it.
+            pass_fds=[lock.fileno()],
+        )
+        if not (prefix / _COMPLETE).exists():
+            cause = " ".join(installer.stdout.split()) or f"exit code {installer.returncode}"
+            raise SandboxError(
+                f"Could not install {' and '.join(names)} from conda-forge: {cause.rstrip('.')}. "
+                f"Check the network and try again, or {otherwise}."
+            )
+    return prefix / "bin"

@@ -1,0 +1,309 @@
+"""Starting, stopping and resetting a sandbox."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+
+from launcher.cluster.api import Api, path_of
+from launcher.cluster.failures import ApiError
+from launcher.errors import InvalidInput
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import name_of
+from launcher.sandbox import addons, crds, programs
+from launcher.sandbox.controller import Controller
+from launcher.sandbox.errors import SandboxError
+from launcher.sandbox.faults import Faults, check_behavior
+from launcher.sandbox.fleet import OTHER_TEAM, Fleet
+from launcher.sandbox.folder import RESTART_REQUEST, supervisor_of
+from launcher.sandbox.install import control_plane_binaries
+from launcher.sandbox.settings import (
+    DRIVER_VERSION,
+    LIFELIKE,
+    SETTINGS_NAME,
+    SETTINGS_NAMESPACE,
+    DomainMode,
+    Rule,
+    Settings,
+)
+from launcher.sandbox.waiting import in_parallel, wait_for
+
+C = TypeVar("C", bound=Controller)
+
+MAX_RACKS = 256
+_Crds = crds.Source | Iterable[crds.Source]
+
+
+class Sandbox(Fleet, Faults):
+    """A control plane of its own, with `racks` NVL72 racks named rack-1, rack-2 and so on.
+
+    It ends with this process at the latest. `crds` names the driver's own CRDs, to install in
+    place of the sandbox's minimal one. `durations` sets fields of `Behavior`.
+    """
+
+    kubeconfig: Path
+
+    def __init__(
+        self,
+        racks: int = 1,
+        *,
+        domain_mode: DomainMode = "barrier",
+        execute: bool = False,
+        crds: str | os.PathLike[str] | None = None,
+        durations: Mapping[str, float] | None = None,
+    ) -> None:
+        if not isinstance(racks, int) or not 0 <= racks <= MAX_RACKS:
+            raise InvalidInput(f"A sandbox has from 0 to {MAX_RACKS} racks, not {racks!r}.")
+        _check_mode(domain_mode)
+        check_behavior(durations or {})
+        behavior = {**LIFELIKE, **(durations or {}), "execute": execute}
+        self._racks = racks
+        self._first = Settings(domain_mode=domain_mode, rules=(Rule(0, "behavior", behavior),))
+        self._driver_crds = _driver_crds(crds)
+        self._folder: Path | None = None
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._controllers: list[Controller] = []
+
+    @classmethod
+    def attach(cls, kubeconfig: str | os.PathLike[str]) -> Self:
+        """Control a sandbox that another process started, given the kubeconfig it printed."""
+        path = Path(kubeconfig).absolute()
+        if not supervisor_of(path.parent):
+            raise SandboxError(
+                f"{path} is not the kubeconfig of a running sandbox. "
+                "Start one with `launcher sandbox up`."
+            )
+        sandbox = cls()
+        sandbox._connect(path.parent)
+        return sandbox
+
+    def start(self) -> Self:
+        if self._folder is None:
+            binaries = control_plane_binaries()
+            self._start(Path(tempfile.mkdtemp(prefix="launcher-sandbox-")), binaries, os.getpid())
+            atexit.register(self._stop_at_exit, os.getpid())
+        return self
+
+    def stop(self) -> None:
+        """End every process and remove every file. Stopping twice is harmless."""
+        folder, self._folder = self._folder, None
+        if folder is None:
+            return
+        atexit.unregister(self._stop_at_exit)
+        self.stop_controllers()
+        if supervisor := self._supervisor:
+            supervisor.terminate()
+            supervisor.wait()
+        elif pid := supervisor_of(folder):
+            os.kill(pid, signal.SIGTERM)
+            wait_for("its processes to end", lambda: not folder.exists())
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def reset(self, extra_crds: _Crds = ()) -> None:
+        """Go back to the CPU nodes alone: elastic mode, no delays, no faults, no controllers.
+
+        Of further CRDs, exactly `extra_crds` are there afterwards. Workloads are left alone.
+        """
+        self.stop_controllers()
+        definitions = self._driver_crds | crds.load(extra_crds)
+        crds.install(self.api, definitions)
+        settings = self._update(lambda now: vars(Settings(now.revision)))
+        crds.remove(self.api, crds.installed(self.api).keys() - definitions.keys())
+        self._install_addons(settings)
+        self._reset_nodes()
+
+    def set_driver(
+        self, mode: DomainMode | None, *, version: str = DRIVER_VERSION, controller: bool = True
+    ) -> None:
+        """Switch the ComputeDomain driver's mode, or uninstall it with None.
+
+        Without `controller`, nobody makes claim templates or lifts finalizers, unless the
+        driver's real controller is run against the sandbox.
+        """
+        if mode is not None:
+            _check_mode(mode)
+            if addons.DOMAIN_CRD not in crds.installed(self.api):
+                crds.install(self.api, self._driver_crds)
+        driver = {"driver_version": version.removeprefix("v"), "domain_controller": controller}
+        settings = self._update(lambda now: {"domain_mode": mode, **driver})
+        if mode is None:
+            in_parallel(
+                self.api.delete, [addons.driver_controller(settings), *addons.device_classes()]
+            )
+            crds.remove(self.api, self._driver_crds)
+        else:
+            self._install_addons(settings)
+
+    def install_crds(self, sources: _Crds) -> list[str]:
+        """Install the CRDs in YAML files or folders, and return their names once they are served.
+
+        The garbage collector notices a new kind within 30 s, or on `restart_controller_manager`.
+        """
+        definitions = crds.load(sources)
+        crds.install(self.api, definitions)
+        return list(definitions)
+
+    def remove_crds(self, names: Iterable[str]) -> None:
+        crds.remove(self.api, names)
+
+    def enable(self, controller: type[Controller], **options: Any) -> None:
+        """Run one of this package's controllers beside the kubelets, or change its options."""
+        if not controller.__module__.startswith(f"{__package__}."):
+            raise InvalidInput(
+                f"{controller.__name__} is not part of the sandbox. Pass an instance to run()."
+            )
+        self._update(lambda now: {"controllers": {**now.controllers, _path(controller): options}})
+
+    def disable(self, controller: type[Controller]) -> None:
+        def without(now: Settings) -> Obj:
+            kept = {k: v for k, v in now.controllers.items() if k != _path(controller)}
+            return {"controllers": kept}
+
+        self._update(without)
+
+    def run(self, controller: C) -> C:
+        """Run a controller in this process, until `stop_controllers`, `reset` or `stop`."""
+        self._controllers.append(controller)
+        return controller.start()
+
+    def stop_controllers(self) -> None:
+        while self._controllers:
+            self._controllers.pop().stop()
+
+    def add_namespace(self, name: str) -> str:
+        """Create a namespace, unless it exists, that accepts pods at once."""
+        for obj in (kinds.NAMESPACE.new(name), kinds.SERVICE_ACCOUNT.new("default", name)):
+            self._ensure(obj)
+        return name
+
+    def kubeconfig_for(self, service_account: str, namespace: str = "default") -> Path:
+        """A kubeconfig with only that service account's rights. The account is made if need be."""
+        self._ensure(kinds.SERVICE_ACCOUNT.new(service_account, namespace))
+        path = path_of(kinds.SERVICE_ACCOUNT, namespace, service_account) + "/token"
+        token = self.api.request("POST", path, {"spec": {"expirationSeconds": 30 * 86400}})
+        file = self.kubeconfig.with_name(f"kubeconfig.{namespace}.{service_account}")
+        text = programs.with_token(self.kubeconfig.read_text(), token["status"]["token"], namespace)
+        file.write_text(text)
+        return file
+
+    def restart_apiserver(self, downtime: float = 0) -> None:
+        """Kill the API server, and return once it serves again on the same port."""
+        self._restart("kube-apiserver", downtime)
+
+    def restart_controller_manager(self) -> None:
+        self._restart("kube-controller-manager", 0)
+
+    def _restart(self, program: str, downtime: float) -> None:
+        request = self.kubeconfig.with_name(RESTART_REQUEST)
+        draft = request.with_suffix(".draft")
+        draft.write_text(f"{program} {float(downtime)}")
+        draft.rename(request)
+        wait_for(f"{program} to restart", lambda: not request.exists())
+
+    def _start(self, folder: Path, binaries: Path, owner: int) -> None:
+        """`owner` is the process that the sandbox ends with, or 0 for none."""
+        self._folder = folder
+        module = f"{__package__}.supervisor"
+        with tempfile.TemporaryFile() as complaints:
+            try:
+                self._supervisor = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, str(folder), str(binaries), str(owner)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=complaints,
+                    cwd="/",
+                    start_new_session=True,
+                )
+                self._bring_up(folder)
+            except BaseException as error:
+                self.stop()
+                if isinstance(error, Exception) and (why := _last_line(complaints)):
+                    raise SandboxError(f"The sandbox could not start: {why}") from None
+                raise
+
+    def _bring_up(self, folder: Path) -> None:
+        def until(what: str, condition: Callable[[], object]) -> None:
+            def check() -> object:
+                if self._supervisor is None or self._supervisor.poll() is not None:
+                    raise SandboxError("The sandbox stopped as it was starting.")
+                with contextlib.suppress(ApiError):
+                    return condition()
+                return False
+
+            wait_for(what, check)
+
+        until("its keys", (folder / programs.KUBECONFIG).exists)
+        self._connect(folder)
+        until("the API server", lambda: self.api.open("/readyz", {}, seconds=5).read())
+        until("its namespaces", lambda: self.api.get(kinds.NAMESPACE, SETTINGS_NAMESPACE))
+        crds.install(self.api, self._driver_crds)
+        data = self._first.dump()
+        self.api.create(kinds.CONFIG_MAP.new(SETTINGS_NAME, SETTINGS_NAMESPACE, data=data))
+        in_parallel(self.add_namespace, ["default", OTHER_TEAM, addons.DRIVER_NAMESPACE])
+        self._install_addons(self._first)
+        self._reset_nodes()
+        for number in range(1, self._racks + 1):
+            self.add_rack(f"rack-{number}")
+        until("the simulators", lambda: self._has_applied(0))
+        # This pod runs only once the controller manager, scheduler and kubelets all work.
+        running = "status.phase=Running"
+        until(
+            "its first pod",
+            lambda: self.api.list(kinds.POD, addons.DRIVER_NAMESPACE, fields=running),
+        )
+
+    def _connect(self, folder: Path) -> None:
+        self._folder = folder
+        self.kubeconfig = folder / programs.KUBECONFIG
+        self.api = Api(self.kubeconfig, manager="sandbox")
+
+    def _install_addons(self, settings: Settings) -> None:
+        self.api.apply(addons.driver_controller(settings))
+        for objects in (addons.device_classes(), addons.storage_classes()):
+            present = set(map(name_of, self.api.list(kinds.Kind.of(objects[0]))))
+            in_parallel(self._ensure, [obj for obj in objects if name_of(obj) not in present])
+
+    def _ensure(self, obj: Obj) -> None:
+        try:
+            self.api.create(obj)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
+    def _stop_at_exit(self, starter: int) -> None:
+        if os.getpid() == starter:  # not in a forked child
+            self.stop()
+
+
+def _driver_crds(source: crds.Source | None) -> dict[str, Obj]:
+    return crds.load([addons.domain_crd(), *filter(None, [source])])
+
+
+def _check_mode(mode: str) -> None:
+    if mode not in ("barrier", "elastic"):
+        raise InvalidInput(f"The domain mode is 'barrier' or 'elastic', not {mode!r}.")
+
+
+def _path(controller: type[Controller]) -> str:
+    return f"{controller.__module__}:{controller.__name__}"
+
+
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace").strip().rpartition("\n")[2]
