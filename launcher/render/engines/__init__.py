@@ -1,0 +1,14 @@
+"""NVIDIA Dynamo's inference engines: their commands, ports, probes and discovery."""
+
+from launcher.render.engines.discovery import DISCOVERY_KINDS, DISCOVERY_RULES, discovery_objects
+from launcher.render.engines.pods import engine_template, without_follower_probes
+from launcher.render.engines.support import refusals
+
+__all__ = [
+    "DISCOVERY_KINDS",
+    "DISCOVERY_RULES",
+    "discovery_objects",
+    "engine_template",
+    "refusals",
+    "without_follower_probes",
+]

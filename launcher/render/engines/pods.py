@@ -1,0 +1,120 @@
+"""The part of a pod template that an engine fills in."""
+
+from __future__ import annotations
+
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import merge
+from launcher.plan.launch import Launch
+from launcher.plan.shapes import Shape
+from launcher.render.engines.discovery import SYSTEM_PORT, discovery_env, discovery_patch
+from launcher.render.engines.flags import (
+    BOOTSTRAP_PORT,
+    Layout,
+    MultinodeFlags,
+    multinode_flags,
+    worker_flags,
+)
+from launcher.render.stack import Ranks
+from launcher.spec.template import CONTAINER
+from launcher.spec.workloads import Disaggregated
+
+_PROBE_PERIOD = 10
+_MODEL_LOAD_SECONDS = 2 * 3600
+_FRONTEND_START_SECONDS = 600
+
+_POD_FIELDS = {
+    "POD_NAME": "metadata.name",
+    "POD_NAMESPACE": "metadata.namespace",
+    "POD_UID": "metadata.uid",
+}
+_WORKER_ENV = {
+    "DYN_SYSTEM_ENABLED": "true",
+    "DYN_SYSTEM_PORT": str(SYSTEM_PORT),
+    "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',
+    "DYN_HEALTH_CHECK_ENABLED": "false",
+}
+_MULTI_NODE_NVLINK_ENV = {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1"}
+
+
+def engine_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+    """Laid under the user's settings; the user's `args` follow these."""
+    service = _served_by_engine(launch, shape)
+    if service is None:
+        return {}
+    container = _frontend(service) if shape.role == "frontend" else _worker(service, shape, ranks)
+    container["env"] = [*_env(discovery_env(launch), _POD_FIELDS), *container["env"]]
+    if shape.settings.command:
+        container.pop("command", None)
+    template = {"spec": {"containers": [{"name": CONTAINER, **container}]}}
+    return merge(template, discovery_patch(launch))
+
+
+def without_follower_probes(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+    """Only rank 0 of an engine answers probes, so the user's own would kill the other ranks."""
+    if ranks.leader or _served_by_engine(launch, shape) is None:
+        return template
+    removed = dict.fromkeys(("startupProbe", "readinessProbe", "livenessProbe"))
+    return merge(template, {"spec": {"containers": [{"name": CONTAINER, **removed}]}})
+
+
+def _served_by_engine(launch: Launch, shape: Shape) -> Disaggregated | None:
+    service = launch.workload
+    if isinstance(service, Disaggregated) and service.engine and shape.spec:
+        return service
+    return None
+
+
+def _frontend(service: Disaggregated) -> Obj:
+    return {
+        "command": ["python3", "-m", "dynamo.frontend"],
+        "env": _env({"DYN_HTTP_PORT": str(service.port)}, {}),
+        "ports": [{"name": "http", "containerPort": service.port}],
+        **_probes(service.port, _FRONTEND_START_SECONDS),
+    }
+
+
+def _worker(service: Disaggregated, shape: Shape, ranks: Ranks) -> Obj:
+    assert service.engine
+    ports = {"system": SYSTEM_PORT}
+    if service.engine == "sglang" and shape.role == "prefill":
+        ports["bootstrap"] = BOOTSTRAP_PORT
+    container = {
+        "env": _env(
+            _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if shape.claims else {}),
+            {"VLLM_NIXL_SIDE_CHANNEL_HOST": "status.podIP"} if service.engine == "vllm" else {},
+        ),
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        **(_probes(SYSTEM_PORT, _MODEL_LOAD_SECONDS) if ranks.leader else {}),
+    }
+    if shape.settings.command:
+        return container
+    joining = MultinodeFlags()
+    if ranks.engine_flags:
+        joining = multinode_flags(service.engine, Layout.of(shape), leader=ranks.leader)
+    return container | {
+        "command": joining.around(["python3", "-m", f"dynamo.{service.engine}"]),
+        "args": [*worker_flags(service, shape), *joining.args],
+    }
+
+
+def _probes(port: int, start_seconds: int) -> Obj:
+    def probe(path: str, failures: int) -> Obj:
+        return {
+            "httpGet": {"path": path, "port": port},
+            "periodSeconds": _PROBE_PERIOD,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        }
+
+    return {
+        "startupProbe": probe("/live", start_seconds // _PROBE_PERIOD),
+        "readinessProbe": probe("/health", 3),
+        "livenessProbe": probe("/live", 3),
+    }
+
+
+def _env(values: dict[str, str], fields: dict[str, str]) -> list[Obj]:
+    return [
+        *({"name": name, "value": value} for name, value in values.items()),
+        *({"name": n, "valueFrom": {"fieldRef": {"fieldPath": f}}} for n, f in fields.items()),
+    ]

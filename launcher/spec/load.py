@@ -1,0 +1,107 @@
+"""Workloads from files: Python, YAML or JSON."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from launcher.errors import InvalidInput
+from launcher.spec.document import API_VERSION, KINDS, DocumentError, from_document, to_document
+from launcher.spec.overrides import Override
+from launcher.spec.pyfile import run_file
+from launcher.spec.spelling import as_fields
+from launcher.spec.textfile import STDIN, FilePath, printable
+from launcher.spec.workloads import AnyWorkload, Training
+from launcher.spec.yamlfile import Document, read_documents
+
+
+def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
+    """The workload in a `.py`, YAML or JSON file, or on standard input for `-`.
+
+    `FILE:NAME` picks one of several: by variable in Python, by `name` otherwise. Each override is
+    `field.subfield=value`. A relative `workdir` starts from the file's folder.
+    """
+    changes = [Override.parse(text) for text in overrides]
+    file, name = _split(os.fspath(path))
+    if file.lower().endswith(".py"):
+        workload = run_file(file, name)
+        if changes:
+            workload = _changed(workload, changes)
+    else:
+        workload = _from_document(_pick(read_documents(file), file, name), changes)
+    if isinstance(workload, Training) and workload.workdir is not None:
+        given = file == STDIN or any(change.path == ("workdir",) for change in changes)
+        start = os.getcwd() if given else os.path.dirname(os.path.expanduser(file))
+        workdir = os.path.abspath(os.path.join(start, os.path.expanduser(workload.workdir)))
+        return workload.model_copy(update={"workdir": workdir})
+    return workload
+
+
+def _split(path: str) -> tuple[str, str | None]:
+    match = re.fullmatch(r"(?is)(.+\.(?:py|ya?ml|json)):([-\w]+)", path)
+    return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
+
+
+def _pick(documents: list[Document], file: str, name: str | None) -> Document:
+    if not documents:
+        source = "stdin" if file == STDIN else printable(file)
+        raise InvalidInput(f"{source}: it is empty. `launcher init` writes a starter workload.")
+    for document in documents:
+        _require_ours(document, file)
+    names = [str(as_fields(document).get("name")) for document in documents]
+    if name is None and len(documents) == 1:
+        return documents[0]
+    if name is not None and names.count(name) == 1:
+        return documents[names.index(name)]
+    listed = printable(", ".join(names[:10])[:400])
+    if name is None:
+        problem = f"{documents[1].where()}: this is a second workload"
+    else:
+        problem = f"{documents[0].source}: {names.count(name)} workloads are named {name}"
+    raise InvalidInput(f"{problem}. Pick one as FILE:NAME; the file holds {listed}.")
+
+
+def _require_ours(document: Document, file: str) -> None:
+    data = document.data
+    if not isinstance(data, dict):
+        raise InvalidInput(
+            f"{document.where()}: expected a mapping of fields that starts with "
+            f"`apiVersion: {API_VERSION}`. `launcher init` writes a starter workload."
+        )
+    version, kind = str(data.get("apiVersion", "")), str(data.get("kind", ""))
+    ours = version.lower().startswith("rack-launcher") or kind.title() in KINDS
+    if version and kind and not ours:
+        raise InvalidInput(
+            printable(
+                f"{document.where(['kind'])}: this is a Kubernetes {kind[:60]}, not a workload "
+                f"file. `launcher import {file}` converts manifests."
+            )
+        )
+
+
+def _from_document(document: Document, changes: list[Override]) -> AnyWorkload:
+    fields = as_fields(document)
+    for change in changes:
+        fields = change.apply(fields)
+    try:
+        return from_document(fields)
+    except DocumentError as error:
+        place = Override.blame(changes, error.problem.path) or document.where(error.problem.path)
+        raise InvalidInput(printable(f"{place}: {error.problem}")) from None
+
+
+def _changed(workload: AnyWorkload, changes: list[Override]) -> AnyWorkload:
+    # A function and its arguments are not data, so they pass around the document.
+    code = {}
+    if isinstance(workload, Training) and workload.function:
+        code = {"function": workload.function, "args": workload.args or {}}
+        workload = workload.model_copy(update={"function": None, "args": []})
+    fields = to_document(workload) | code
+    for change in changes:
+        fields = change.apply(fields)
+    try:
+        return from_document(fields)
+    except DocumentError as error:
+        place = Override.blame(changes, error.problem.path) or "--set"
+        raise InvalidInput(printable(f"{place}: {error.problem}")) from None
