@@ -86,12 +86,27 @@ class CapacityRequest:
 
     route: str
     attempt: int = 0
+    """Part of its objects' names."""
     failures: int = 0
+    setbacks: int = 0
+    """How often its placeholders have had to give their nodes back."""
+    needed: dict[str, int] = field(default_factory=dict)
+    """The pods that have no room, by role."""
     pods: dict[str, int] = field(default_factory=dict)
-    """By role. Empty during a pause, and once the autoscaler has nothing more to give."""
+    """What is asked for, by role. Empty during a pause, and once it is spent."""
     asked: float = 0.0
+    moved: float = 0.0
+    """When this attempt last made progress, or 0."""
+    heard: float = 0.0
+    """The last sign of progress, by the cluster's clock."""
+    nodes: int = 0
+    """How many nodes there were to see by then."""
+    unfit: int = 0
+    """How many of them lacked GPUs, a rack or a channel from the first, and so are not new."""
     deadline: float = 0.0
     not_before: float = 0.0
+    spent: bool = False
+    """The autoscaler has nothing more to give, and is left alone until `not_before`."""
     why: Finding | None = None
 
 

@@ -1,0 +1,159 @@
+"""What an autoscaler's answers to pending pods mean, whichever autoscaler gave them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from launcher.findings import Evidence, Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import condition, dig, is_deleting, labels_of, name_of, parse_time
+from launcher.kube.pods import is_finished, node_of
+from launcher.kube.snapshot import Snapshot
+
+Meaning = Literal["claims", "mismatch", "limit", "out-of-stock", "backoff", "coming"]
+REFUSALS: tuple[Meaning, ...] = ("claims", "mismatch", "limit")
+SHORTAGES: tuple[Meaning, ...] = ("out-of-stock", "backoff")
+
+# The scheduler stopped before it looked at any node, so more nodes would change nothing.
+_NOT_ABOUT_NODES = ("persistentvolumeclaim", "resourceclaim")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One event in which an autoscaler says what it will do for a pod."""
+
+    autoscaler: str
+    meaning: Meaning
+    reason: str
+    """The autoscaler's own words."""
+    event: Obj
+
+    @property
+    def order(self) -> tuple[float, int]:
+        """Timestamps are whole seconds, so the order of writing breaks ties."""
+        version = str(dig(self.event, "metadata", "resourceVersion", default=""))
+        last = dig(self.event, "series", "lastObservedTime") or self.event.get("lastTimestamp")
+        return parse_time(last) or self.first_given, int(version) if version.isdecimal() else 0
+
+    @property
+    def first_given(self) -> float:
+        return parse_time(self.event.get("firstTimestamp") or self.event.get("eventTime"))
+
+    @property
+    def evidence(self) -> Evidence:
+        about = self.event["involvedObject"]
+        detail = f"{self.event.get('reason')}: {self.event.get('message')}"
+        return Evidence(f"{about.get('kind')}/{about.get('name')}", detail)
+
+
+Reader = Callable[[Obj, Obj], Answer | None]
+"""Reads one of a pod's events, given the pod and the event."""
+
+
+def source_of(event: Obj) -> str:
+    return str(dig(event, "source", "component") or event.get("reportingComponent") or "")
+
+
+def is_unplaced(pod: Obj) -> bool:
+    return not (node_of(pod) or is_finished(pod) or is_deleting(pod))
+
+
+def answers(
+    pods: Iterable[Obj], events: Iterable[Obj], *readers: Reader
+) -> dict[str, list[Answer]]:
+    """What each pod that has had an answer was told, oldest first."""
+    by_uid = {pod["metadata"].get("uid"): pod for pod in pods}
+    told: dict[str, list[Answer]] = defaultdict(list)
+    for event in events:
+        about = event.get("involvedObject") or {}
+        if about.get("kind") == "Pod" and (pod := by_uid.get(about.get("uid"))):
+            told[name_of(pod)] += filter(None, (read(pod, event) for read in readers))
+    return {name: sorted(said, key=lambda a: a.order) for name, said in told.items() if said}
+
+
+def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:
+    """One finding for each thing that an autoscaler last told the pods that wait for a node."""
+    waiting = {name_of(pod): pod for pod in snapshot.pods if _lacks_a_node(pod)}
+    latest: dict[Meaning, dict[str, Answer]] = defaultdict(dict)
+    for name, said in answers(waiting.values(), snapshot.events, read).items():
+        # A run's own pods are pinned to a rack that exists, so refusing them is expected.
+        if said[-1].meaning not in REFUSALS or labels.ROLE not in labels_of(waiting[name]):
+            latest[said[-1].meaning][name] = said[-1]
+    for meaning in (*REFUSALS, *SHORTAGES, "coming"):
+        if told := latest.get(meaning):
+            yield explain(max(told.values(), key=lambda answer: answer.order), sorted(told))
+
+
+def _lacks_a_node(pod: Obj) -> bool:
+    message = condition(pod, "PodScheduled").get("message", "").lower()
+    return is_unplaced(pod) and not any(word in message for word in _NOT_ABOUT_NODES)
+
+
+def explain(answer: Answer, pods: Sequence[str]) -> Finding:
+    who, reason = answer.autoscaler, answer.reason.rstrip(".")
+    count = f"{len(pods)} pod{'' if len(pods) == 1 else 's'}"
+    evidence, subjects = (answer.evidence,), tuple(f"Pod/{name}" for name in pods)
+    match answer.meaning:
+        case "coming":
+            return Finding(
+                "nodes-coming",
+                f"{who} is adding nodes for {count}; they are on the way.",
+                "Wait. GPU nodes often take 10 to 15 minutes to join.",
+                True,
+                evidence,
+                subjects,
+            )
+        case "backoff":
+            return Finding(
+                "autoscaler-backoff",
+                f"{who} is backing off after a failed scale-up, and adds no nodes for {count} "
+                "until that ends. The cloud is probably out of stock or quota.",
+                "Wait: a backoff lasts 5 to 30 minutes. The cloud's error is in the ConfigMap "
+                "kube-system/cluster-autoscaler-status.",
+                True,
+                evidence,
+                subjects,
+            )
+        case "out-of-stock":
+            return Finding(
+                "out-of-stock",
+                f"{who} finds no machines on offer for {count}: {reason}.",
+                "Try again later, or allow another zone, reservation or capacity type.",
+                True,
+                evidence,
+                subjects,
+            )
+        case "limit":
+            return Finding(
+                "autoscaler-limit",
+                f"{who} is at its limit and adds no nodes for {count}: {reason}.",
+                "Have the limit raised, ask for fewer nodes, or wait for other work to end.",
+                True,
+                evidence,
+                subjects,
+            )
+        case "claims":
+            return Finding(
+                "autoscaler-claims",
+                f"No scale-up began for {count}. The likely cause is their resource claims: "
+                f"{who} cannot tell which devices a new node would offer.",
+                "Bring the nodes up first, with pods that have no claims or by resizing the "
+                "pool. A run that launcher starts does this by itself.",
+                False,
+                evidence,
+                subjects,
+            )
+        case "mismatch":
+            return Finding(
+                "autoscaler-mismatch",
+                f"{who} knows no kind of node that would take {count}: {reason}.",
+                "Check the node group's template or the NodePool against the pods' GPUs, "
+                "selectors and tolerations. An empty group must declare its GPUs and labels.",
+                False,
+                evidence,
+                subjects,
+            )

@@ -1,0 +1,255 @@
+"""The life of a request for nodes: ask, wait while they come, pause, ask again, give up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launcher.drive.autoscalers import ROUTES
+from launcher.drive.autoscalers.demand import Room, pods_by_role
+from launcher.drive.autoscalers.route import IN_SIGHT, Signal
+from launcher.drive.pauses import pause
+from launcher.findings import Evidence, Finding
+from launcher.kube.kinds import Obj
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.launch import BASE, CapacityRequest, Launch, Replica
+from launcher.plan.shapes import Shape
+
+
+def ask(launch: Launch, wanted: Sequence[Replica], snapshot: Snapshot, now: float) -> bool:
+    """Update `launch.capacity` for replicas that have no room. True while nodes may come."""
+    request = launch.capacity
+    if launch.choices.autoscaler not in ROUTES:
+        return False
+    if not wanted:
+        remember = request and (request.failures or request.spent)
+        launch.capacity = replace(request, pods={}) if request and remember else None
+        return False
+    request = request or CapacityRequest(launch.choices.autoscaler)
+    if request.spent and now >= request.not_before:
+        request = CapacityRequest(request.route, why=request.why)
+    if request.pods and request.needed == pods_by_role(launch, wanted):
+        request = _follow(launch, request, wanted, snapshot, now)
+    elif not request.spent and now >= request.not_before:
+        request = _begin(launch, request, wanted, snapshot, now)
+    launch.capacity = request
+    return not request.spent
+
+
+def capacity_objects(launch: Launch) -> list[Obj]:
+    request = launch.capacity
+    return ROUTES[request.route].objects(launch, request) if request and request.pods else []
+
+
+def capacity_finding(launch: Launch, snapshot: Snapshot, now: float) -> Finding | None:
+    """What the wait for nodes is, or why there will be none."""
+    request = launch.capacity
+    if request is None or not request.pods:
+        return request.why if request else None
+    signal = ROUTES[request.route].signal(launch, request, snapshot, now)
+    return _waiting_for(launch, request, signal, Room(launch, snapshot))
+
+
+def _begin(
+    launch: Launch,
+    request: CapacityRequest,
+    wanted: Sequence[Replica],
+    snapshot: Snapshot,
+    now: float,
+) -> CapacityRequest:
+    room = Room(launch, snapshot)
+    request = replace(
+        request,
+        attempt=launch.next_number(),
+        needed=pods_by_role(launch, wanted),
+        pods=room.demand(wanted),
+        asked=now,
+        moved=0.0,
+        heard=0.0,
+    )
+    # Giving nodes back buys no time, or a mute autoscaler would be waited on for ever.
+    timing = launch.workload.timing
+    standing = request.setbacks and request.deadline
+    deadline = max(standing, now + timing.gang_grace) if standing else now + timing.capacity_wait
+    return replace(
+        request,
+        deadline=deadline,
+        nodes=_count_nodes(launch, request, room),
+        unfit=len(room.unfit(_shapes(launch, request))),
+    )
+
+
+def _follow(
+    launch: Launch,
+    request: CapacityRequest,
+    wanted: Sequence[Replica],
+    snapshot: Snapshot,
+    now: float,
+) -> CapacityRequest:
+    route, timing = ROUTES[request.route], launch.workload.timing
+    signal, room = route.signal(launch, request, snapshot, now), Room(launch, snapshot)
+    request = _with_progress(launch, request, signal, room, now)
+    if signal.verdict == "ignored":
+        if route.fallback and launch.choices.options.get(IN_SIGHT):
+            return _begin(launch, replace(request, route=route.fallback), wanted, snapshot, now)
+        return _spend(launch, request, _unanswered(request, now), now)
+    if signal.verdict == "retry":
+        return _fail(launch, request, signal.finding, now)
+    if sum(request.pods.values()) - signal.refused < _least_useful(launch, request, wanted):
+        return _spend(launch, request, signal.finding, now)
+    starting = _starting(launch, request, room)
+    if signal.verdict == "limit" and not starting:
+        return _spend(launch, request, signal.finding, now)
+    if not starting and _has_arrived(launch, request, room):
+        return _fail(launch, request, _scattered(launch, request, room), now)
+    if now >= request.deadline:
+        if not (request.moved or signal.finding or starting):
+            return _spend(launch, request, _unanswered(request, now), now)
+        late = starting or (signal.finding if signal.verdict != "coming" else None)
+        return _fail(launch, request, late or _late(launch, request, signal), now)
+    # The grace doubles, so that an autoscaler that is slow to answer gets its turn.
+    grace = timing.gang_grace * 2**request.setbacks
+    stalled = signal.verdict == "silent" and not starting
+    if stalled and signal.held and now >= max(request.asked, request.moved) + grace:
+        setbacks = request.setbacks + 1
+        return replace(
+            request,
+            pods={},
+            setbacks=setbacks,
+            not_before=now + pause(launch, "capacity", setbacks),
+            why=signal.finding or _unanswered(request, now),
+        )
+    return request
+
+
+def _with_progress(
+    launch: Launch, request: CapacityRequest, signal: Signal, room: Room, now: float
+) -> CapacityRequest:
+    wait, nodes = launch.workload.timing.capacity_wait, _count_nodes(launch, request, room)
+    if signal.progress <= request.heard and nodes <= request.nodes:
+        return request
+    if now < request.moved + wait / 10:
+        return request  # nodes come singly, and each is not worth a write
+    return replace(
+        request,
+        moved=now,
+        heard=max(signal.progress, request.heard),
+        nodes=max(nodes, request.nodes),
+        deadline=now + wait,
+    )
+
+
+def _fail(
+    launch: Launch, request: CapacityRequest, why: Finding | None, now: float
+) -> CapacityRequest:
+    failures, route = request.failures + 1, request.route
+    request = replace(request, failures=failures)
+    if failures > launch.workload.retries:
+        fallback = ROUTES[route].fallback
+        if not (fallback and why and why.code == "capacity-not-found"):
+            return _spend(launch, request, why, now)
+        route = fallback  # one last try, on a route that outlasts a backoff and gets a reason
+    not_before = now + pause(launch, "capacity", failures)
+    return replace(request, route=route, pods={}, setbacks=0, not_before=not_before, why=why)
+
+
+def _spend(
+    launch: Launch, request: CapacityRequest, why: Finding | None, now: float
+) -> CapacityRequest:
+    not_before = now + launch.workload.timing.park_pause
+    return replace(request, pods={}, spent=True, not_before=not_before, why=why)
+
+
+def _shapes(launch: Launch, request: CapacityRequest) -> list[Shape]:
+    return [launch.shapes[role] for role in request.pods]
+
+
+def _count_nodes(launch: Launch, request: CapacityRequest, room: Room) -> int:
+    return len({node.name for shape in _shapes(launch, request) for node in room.candidates(shape)})
+
+
+def _least_useful(launch: Launch, request: CapacityRequest, wanted: Sequence[Replica]) -> int:
+    """The fewest pods with which anything could start."""
+    asked = [replica for replica in wanted if replica.role in request.pods]
+    base = launch.pod_count(replica for replica in asked if replica.gang == BASE)
+    return base or min(launch.shapes[replica.role].pods for replica in asked)
+
+
+def _has_arrived(launch: Launch, request: CapacityRequest, room: Room) -> bool:
+    """Whether there is room for all that was asked for, racks aside."""
+    shapes = _shapes(launch, request)
+    gpus = sum(shape.gpus * request.pods[shape.role] for shape in shapes)
+    own_nodes = sum(request.pods[shape.role] for shape in shapes if shape.claims)
+    free = {shape.role: room.equipped_slots(shape) for shape in shapes}
+    return (
+        bool(request.moved)
+        and all(free[role] >= count for role, count in request.pods.items())
+        and max(shape.gpus * free[shape.role] for shape in shapes) >= gpus
+        and max(free.values()) >= own_nodes
+    )
+
+
+def _waiting_for(launch: Launch, request: CapacityRequest, signal: Signal, room: Room) -> Finding:
+    if finding := _starting(launch, request, room) or signal.finding:
+        return finding
+    return Finding(
+        "nodes-requested",
+        f"Room for {sum(request.pods.values())} pods has been asked of the autoscaler "
+        f"({request.route}, attempt {request.failures + 1}).",
+        "Wait. Cluster Autoscaler takes about 40 s to answer for GPU pods.",
+        True,
+    )
+
+
+def _starting(launch: Launch, request: CapacityRequest, room: Room) -> Finding | None:
+    """Nodes that have joined but cannot be used yet."""
+    lacks, unfit = room.tainted(_shapes(launch, request)), room.unfit(_shapes(launch, request))
+    if len(unfit) > request.unfit:
+        lacks = unfit | lacks
+    if not lacks:
+        return None
+    first = min(lacks)
+    return Finding(
+        "nodes-starting",
+        f"{len(lacks)} of the nodes cannot be used yet: {first} {lacks[first]}.",
+        "Wait. If that lasts, look at what sets new nodes up: the GPU operator, the DRA driver "
+        "or NodeWright.",
+        True,
+        tuple(Evidence(f"Node/{name}", lacks[name]) for name in sorted(lacks)[:5]),
+    )
+
+
+def _unanswered(request: CapacityRequest, now: float) -> Finding:
+    return Finding(
+        "autoscaler-silent",
+        f"No autoscaler answered a request for {sum(request.pods.values())} pods "
+        f"({request.route}) in {now - request.asked:.0f} s.",
+        "Check that one is running and has a pool for these pods. ProvisioningRequests need "
+        'Cluster Autoscaler\'s --enable-provisioning-requests. With none, set autoscaler="none".',
+        True,
+    )
+
+
+def _late(launch: Launch, request: CapacityRequest, signal: Signal) -> Finding:
+    return Finding(
+        "nodes-late",
+        f"The autoscaler promised nodes for {sum(request.pods.values())} pods, but none has "
+        f"joined in the last {launch.workload.timing.capacity_wait:.0f} s.",
+        "The cloud may be out of stock: see the autoscaler's log. If nodes just take longer "
+        "here, raise `timing.capacity_wait`.",
+        True,
+        signal.finding.evidence if signal.finding else (),
+    )
+
+
+def _scattered(launch: Launch, request: CapacityRequest, room: Room) -> Finding:
+    shape = max(_shapes(launch, request), key=lambda shape: shape.pods)
+    return Finding(
+        "nodes-scattered",
+        f"The nodes came, but not in racks that fit the run: there is room for "
+        f"{room.equipped_slots(shape)} pods, and a {shape.role} replica needs {shape.pods} in "
+        "one rack.",
+        "Autoscalers know nothing of racks. Give each rack a node group or NodePool of its own, "
+        "and pick one with `node_selector`.",
+        True,
+    )
