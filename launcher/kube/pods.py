@@ -85,7 +85,8 @@ class Occupant:
             owner=sys.intern(f"run/{run}" if run else owner),
             node=node and sys.intern(node),
             requests={sys.intern(name): amount for name, amount in pod_requests(spec).items()},
-            claims=bool(spec.get("resourceClaims")),
+            # A domain's own daemon has a claim too, but not on the channel.
+            claims=bool(spec.get("resourceClaims")) and not owner.startswith("DaemonSet/"),
             priority=spec.get("priority", 0),
             deleting=is_deleting(pod),
             gated=labels.GATE in gates_of(pod),

@@ -18,7 +18,7 @@ from launcher.spec.workloads import AnyWorkload
 BASE = "base"
 
 Stage = Literal["waiting", "seated", "held", "released"]
-"""waiting: no rack. seated: a rack and a domain, no pods. held: gated pods. released: free to bind."""
+"""waiting: no rack. seated: rack and domain, no pods. held: gated pods. released: free to bind."""
 
 Outcome = Literal["Succeeded", "Failed", "Stopped", "Deleting"]
 

@@ -22,7 +22,7 @@ class Driver:
 @dataclass(frozen=True)
 class Survey:
     snapshot: Snapshot
-    """Its objects include every readable kind in a runtime's, scheduler's or autoscaler's `reads`."""
+    """Its objects include every readable kind that an installed component `reads`."""
     served: Collection[Kind] = ()
     driver: Driver | None = None
     autoscalers: tuple[str, ...] = ()

@@ -25,7 +25,9 @@ class DocumentError(InvalidInput):
 def to_document(workload: AnyWorkload) -> dict[str, Any]:
     """Defaults are left out, so changing one takes a new `apiVersion`."""
     fields = workload.model_dump(mode="json", exclude_defaults=True)
-    names = {key: fields.pop(key) for key in ("name", "generate_name") if key in fields}
+    names: dict[str, Any] = {
+        key: fields.pop(key) for key in ("name", "generate_name") if key in fields
+    }
     return {"apiVersion": API_VERSION, "kind": workload.kind, **names, **fields}
 
 

@@ -65,11 +65,11 @@ def _plain_json(value: Any, depth: int = 0) -> Any:
 
 
 def _check_shape(value: Any, shape: Any, path: str) -> None:
-    expected = shape if isinstance(shape, type) else type(shape)
+    expected: Any = shape if isinstance(shape, type) else type(shape)
     if shape is parse_quantity:
         parse_quantity(str(value)[:80])
     elif not isinstance(value, expected):
-        words = {dict: "a mapping", list: "a list", str: "text (put it in quotes)"}
+        words: dict[Any, str] = {dict: "a mapping", list: "a list", str: "text (put it in quotes)"}
         raise ValueError(f"{path.lstrip('.')} should be {words[expected]}")
     elif isinstance(shape, list):
         for index, item in enumerate(value):

@@ -38,7 +38,7 @@ def pod_template(settings: PodSettings, gpus: int, *, files_from: str, shm: bool
     secrets = [secret for secret in settings.secrets if isinstance(secret, Secret)]
     volumes, mounts = _volumes(settings, secrets, files_from, shm)
     amounts = settings.resources | ({GPU: str(gpus)} if gpus else {})
-    container = {
+    container: Obj = {
         "name": CONTAINER,
         "image": settings.image,
         "command": settings.command,

@@ -84,9 +84,9 @@ def _jobs(view: GangView) -> list[Obj]:
     size = launch.shapes[segments[0].role].pods
     if len(segments) == 1:
         return [build(name, name, segments[0], size, {})]
-    if not view.standalone:
+    if not view.standalone and launch.choices.placer != "affinity":
         return [build(name, name, None, size * len(segments), {})]
-    # With nobody to pin pods by index, each segment needs a template of its own.
+    # Where pods cannot be pinned by index, each segment needs a template of its own.
     return [
         build(
             f"{name}-s{s.index}",

@@ -1,0 +1,121 @@
+"""What is really free, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from launcher.kube.kinds import Obj
+from launcher.kube.nodes import Node
+from launcher.kube.pods import Occupant
+from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
+from launcher.kube.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one pod needs of a node."""
+
+    requests: Amounts
+    channel: bool = False
+    pod_specs: Sequence[Obj] = ()
+    """A node must suit the selectors and tolerations of each."""
+
+    @classmethod
+    def of(cls, pod_spec: Obj) -> Need:
+        return cls(pod_requests(pod_spec), bool(pod_spec.get("resourceClaims")), (pod_spec,))
+
+    def suits(self, node: Node) -> bool:
+        """Whether the node would take the pod, given room and leaving passing taints aside."""
+        return all(
+            node.selected_by(spec) and all(taint.is_passing for taint in node.untolerated(spec))
+            for spec in self.pod_specs
+        )
+
+
+@dataclass(slots=True)
+class Room:
+    """What is left of one node."""
+
+    node: Node
+    rack: str | None
+    free: dict[str, int]
+    channel: bool
+    """It has a channel, and nobody has taken it."""
+    usable: bool
+    """Ready, not cordoned, and with no passing taint."""
+    occupants: list[Occupant] = field(default_factory=list)
+
+    @property
+    def free_gpus(self) -> int:
+        return max(self.free.get(GPU, 0), 0) // ONE
+
+    def space_for(self, need: Need) -> int:
+        """How many such pods the free resources hold, whether or not the node suits them."""
+        if not self.usable or (need.channel and not self.channel):
+            return 0
+        count = 1 if need.channel else 1 << 20
+        for name, amount in need.requests.items():
+            if amount and (room := self.free.get(name, 0) // amount) < count:
+                count = room
+        return max(count, 0)
+
+    def fits(self, need: Need) -> int:
+        count = self.space_for(need)
+        return count if count and need.suits(self.node) else 0
+
+    def take(self, requests: Amounts, channel: bool) -> None:
+        for name, amount in requests.items():
+            self.free[name] = self.free.get(name, 0) - amount
+        self.channel = self.channel and not channel
+
+    def copy(self) -> Room:
+        return Room(
+            self.node, self.rack, dict(self.free), self.channel, self.usable, self.occupants
+        )
+
+
+def free_rooms(
+    snapshot: Snapshot,
+    own_pods: Iterable[Obj] | None = None,
+    *,
+    racks: Collection[str | None] | None = None,
+) -> dict[str, Room]:
+    """Each node less the pods bound to it. Of the snapshot's own pods, only `own_pods` count."""
+    rooms = {}
+    for name, node in (snapshot.nodes or {}).items():
+        rack = node.labels.get(snapshot.topology_key)
+        if racks is None or rack in racks:
+            channel = snapshot.channels is None or name in snapshot.channels
+            rooms[name] = Room(node, rack, dict(node.allocatable), channel, node.in_service)
+    pods = snapshot.pods if own_pods is None else own_pods
+    own = (Occupant.parse(pod) for pod in pods if pod["spec"].get("nodeName") in rooms)
+    for occupant in (*(snapshot.occupants or ()), *own):
+        if occupant and (room := rooms.get(occupant.node or "")):
+            room.take(occupant.requests, occupant.claims)
+            room.occupants.append(occupant)
+    return rooms
+
+
+def emptied(snapshot: Snapshot) -> Snapshot:
+    """The fleet at its best: every pod gone, and every node back in service."""
+    nodes = {
+        name: replace(
+            node,
+            ready=True,
+            lost=False,
+            cordoned=False,
+            taints=tuple(taint for taint in node.taints if not taint.is_passing),
+        )
+        if not node.in_service
+        else node
+        for name, node in (snapshot.nodes or {}).items()
+    }
+    return replace(snapshot, nodes=nodes, pods=(), occupants=(), channels=None, objects={})
+
+
+def by_rack(rooms: Iterable[Room]) -> dict[str | None, list[Room]]:
+    racks: dict[str | None, list[Room]] = {}
+    for room in rooms:
+        racks.setdefault(room.rack, []).append(room)
+    return racks
