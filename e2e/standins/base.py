@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from e2e.standins.crds import upstream_crds
 from e2e.standins.webhooks import Hook
@@ -50,6 +51,19 @@ class StandIn:
 
     def sync(self) -> None:
         raise NotImplementedError
+
+    def each(self, items: Iterable, reconcile: Callable) -> None:
+        """A write that fails for one item is tried again later, and holds up no other."""
+        for item in items:
+            try:
+                reconcile(item)
+            except ApiError as error:
+                if error.status in (400, 422):
+                    self.crashes.append(traceback.format_exc())
+                elif error.status == 409:
+                    self._dirty.set()
+            except Exception:
+                self.crashes.append(traceback.format_exc())
 
     def start(self, api: Api) -> None:
         self.api = api
@@ -179,16 +193,7 @@ class StandIn:
     def _loop(self) -> None:
         while not self._stopped.is_set():
             self._dirty.clear()
-            try:
-                self._collect_garbage()
-                self.sync()
-            except ApiError as error:
-                if error.status in (400, 422):
-                    self.crashes.append(traceback.format_exc())
-                self._stopped.wait(0.05)  # a conflict, or the object has gone: look again
-                continue
-            except Exception:
-                self.crashes.append(traceback.format_exc())
+            self.each([self._collect_garbage, self.sync], lambda step: step())
             self._stopped.wait(0.02)
             self._dirty.wait(self.period)
 
@@ -209,7 +214,8 @@ def with_condition(obj: Obj, kind: str, status: bool, reason: str, message: str 
     """`obj` with that condition set. Its time changes only when its status does."""
     old, text = condition(obj, kind), str(status)
     since = old["lastTransitionTime"] if old.get("status") == text else format_time(time.time())
-    new = dict(type=kind, status=text, reason=reason, message=message, lastTransitionTime=since)
+    new = {"type": kind, "status": text, "reason": reason, "message": message}
+    new["lastTransitionTime"] = since
     conditions = {c["type"]: c for c in conditions_of(obj)} | {kind: new}
     return obj | {"status": (obj.get("status") or {}) | {"conditions": list(conditions.values())}}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 
 FOLDER = Path(os.environ.get("LAUNCHER_E2E_CRDS") or Path(__file__).parents[3] / "shared" / "crds")
 
@@ -21,18 +21,7 @@ def upstream_crds(pattern: str) -> list[Obj]:
         pytest.skip(f"{pattern} is not in {FOLDER}; set LAUNCHER_E2E_CRDS to upstream's CRDs")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     documents = [doc for path in paths for doc in yaml.load_all(path.read_bytes(), loader) if doc]
-    for crd in documents:
-        crd["spec"].pop("conversion", None)  # it names a Service that only a real operator backs
     return [_without_prose(crd) for crd in documents]
-
-
-def kinds_of(crd: Obj) -> list[Kind]:
-    spec = crd["spec"]
-    return [
-        Kind(f"{spec['group']}/{version['name']}", spec["names"]["kind"], spec["names"]["plural"])
-        for version in spec["versions"]
-        if version["served"]
-    ]
 
 
 def _without_prose(schema):

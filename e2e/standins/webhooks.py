@@ -37,7 +37,7 @@ class Hook:
     """As upstream registers it: the API server quotes it in a refusal."""
     kind: Kind
     admit: Callable[[Obj, Obj | None], None]
-    """Given the object and, on an update, the old one. It may change the object, or raise Denied."""
+    """Given the object and, on an update, the old one. It changes the first, or raises Denied."""
     operations: tuple[str, ...] = ("CREATE",)
     selector: Obj = field(default_factory=dict)
     """An objectSelector."""
@@ -115,7 +115,7 @@ class WebhookServer:
 
 
 def probe(token: str) -> tuple[Hook, Obj]:
-    """A hook, and an object that it marks with `data`: a way to see that a configuration is live."""
+    """A hook, and an object that it marks with `data`: this shows that a configuration is live."""
     label = {"standins.test/probe": token}
     hook = Hook(
         "probe.standins.test",
