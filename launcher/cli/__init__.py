@@ -1,0 +1,58 @@
+"""The `launcher` command. Commands import what they need when run, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from typing import NoReturn
+
+import click
+
+from launcher.cli import control, files, inspection, launching, sandbox
+from launcher.cli.exits import run
+from launcher.cli.options import cluster_options
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Launch": [files.init, launching.plan, launching.submit, launching.render],
+    "Look": [
+        inspection.status,
+        inspection.wait,
+        inspection.why,
+        inspection.logs,
+        inspection.list_runs,
+        inspection.doctor,
+    ],
+    "Change": [control.scale, control.retry, control.stop, control.restart, control.delete],
+    "With no cluster": [sandbox.sandbox, files.import_, files.check, files.schema],
+}
+
+
+class _Sections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:8}", c.get_short_help_str(66)) for c in commands])
+
+
+@click.group(
+    cls=_Sections,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="""\b
+Exit codes: 0 done, 1 failed for good, 2 bad input, 75 worth retrying,
+            130 interrupted.
+Completion: eval "$(_LAUNCHER_COMPLETE=bash_source launcher)"; also zsh, fish.""",
+)
+@cluster_options
+@click.version_option(package_name="rack-launcher", message="launcher %(version)s")
+def launcher() -> None:
+    """Start multi-node GPU work on Kubernetes, or learn exactly why it cannot start.
+
+    \b
+    Example:
+      launcher init                write a starter workload
+      launcher submit --sandbox    launch it on simulated racks
+    """
+
+
+def main() -> NoReturn:
+    sys.exit(run(launcher, sys.argv[1:]))

@@ -1,0 +1,127 @@
+"""Commands that read and write files, and need no cluster."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from launcher.cli import options, output
+from launcher.errors import InvalidInput
+
+
+def _templates() -> Path:
+    """Inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return next(filter(Path.is_dir, (package / "templates", package.parent / "templates")))
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["serving", "training"], False), default="serving")
+@click.option(
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path, readable=False),
+    default=options.DEFAULT_FILES[0],
+    help=f"Where to write it, as .yaml or .py. Default: {options.DEFAULT_FILES[0]}.",
+)
+@options.output_option()
+def init(kind: str, file: Path, form: str) -> None:
+    """Write a starter workload.
+
+    \b
+    Example:
+      launcher init
+      launcher init training --file train.py
+    """
+    starter = _templates() / "starters" / f"{kind}{file.suffix.lower().replace('.yml', '.yaml')}"
+    if not starter.is_file():
+        raise InvalidInput(f"Cannot write a starter to {file}: its name must end in .yaml or .py.")
+    try:
+        with file.open("xb") as new:
+            new.write(starter.read_bytes())
+    except FileExistsError:
+        raise InvalidInput(f"{file} already exists. Choose another name with --file.") from None
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}. Change --file.") from None
+    if form == "json":
+        output.data({"file": str(file)})
+    named = "" if str(file) in options.DEFAULT_FILES else f" {shlex.quote(str(file))}"
+    output.say(f"Wrote {file}. Try it with no cluster: launcher submit{named} --sandbox")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(readable=False))
+@click.option("--image", help="The image, for a TrainJob whose runtime is not in FILE.")
+@options.output_option("python", "yaml", "json")
+def import_(file: str, image: str | None, form: str) -> None:
+    """Turn another project's manifest into a workload.
+
+    Reads a DynamoGraphDeployment, PodCliqueSet, LeaderWorkerSet, JobSet, TrainJob, PyTorchJob or
+    Indexed Job. Whatever cannot be carried over is listed in the output.
+
+    \b
+    Example:
+      launcher import deploy.yaml > workload.py
+    """
+    from launcher.display.words import count
+    from launcher.importers import import_manifest, to_python, to_yaml
+    from launcher.spec.document import to_document
+
+    imported = import_manifest(file, image=image)
+    if form == "json":
+        document, dropped = to_document(imported.workload), list(map(str, imported.dropped))
+        output.data({"workload": document, "dropped": dropped, "notes": list(imported.notes)})
+        return
+    source = (to_python if form == "python" else to_yaml)(imported)
+    click.echo(source.encode(), nl=False)  # A source file is UTF-8 in any locale.
+    if (imported.dropped or imported.notes) and not sys.stdout.isatty():
+        dropped_fields = count(len(imported.dropped), "dropped field")
+        output.say(f"The file begins with {dropped_fields}, {count(len(imported.notes), 'note')}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False))
+@click.option(
+    "--rack-nodes", type=click.IntRange(1), default=18, metavar="N", help="Default: 18 per rack."
+)
+@click.option(
+    "--node-gpus", type=click.IntRange(1), default=4, metavar="N", help="Default: 4 per node."
+)
+@options.output_option()
+def check(file: str, rack_nodes: int, node_gpus: int, form: str) -> int:
+    """Find what would leave a manifest Pending on NVLink racks.
+
+    Reads what `import` does, and MPIJobs. Exits with 1 if it finds anything.
+
+    \b
+    Example:
+      launcher check deploy.yaml
+    """
+    from launcher.display import terminal
+    from launcher.importers import check_manifest
+
+    findings = check_manifest(file, rack_nodes=rack_nodes, node_gpus=node_gpus)
+    if form == "json":
+        output.data({"findings": [finding.to_dict() for finding in findings]})
+    elif findings:
+        terminal.show_findings(findings, terminal.new_console())
+    else:
+        output.say(f"Found nothing wrong in {file}.")
+    return 1 if findings else 0
+
+
+@click.command()
+@options.output_option("json")
+def schema(form: str) -> None:
+    """Print the workload file's JSON Schema, for editors.
+
+    \b
+    Example:
+      launcher schema > workload.schema.json
+    """
+    from launcher.spec.schema import json_schema
+
+    output.data(json_schema())

@@ -1,0 +1,139 @@
+"""Commands that only read the cluster."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from launcher.cli import options, output
+
+
+@click.command()
+@options.name_argument()
+@click.option("-w", "--watch", is_flag=True, help="Follow it until it ends, or until Ctrl-C.")
+@options.output_option()
+@options.cluster_options
+def status(name: str, watch: bool, form: str) -> None:
+    """Show a run's phase, racks, gangs and address.
+
+    \b
+    Example:
+      launcher status deepseek-r1 --watch
+    """
+    run = options.connect().get(name)
+    if not watch:
+        output.view(run.status(), form)
+    elif form == "json":
+        for event in run.watch():
+            output.record(event.status.to_dict())
+    else:
+        with output.progress() as on_event:
+            for event in run.watch():
+                on_event(event)
+        output.view(event.status, form)
+
+
+@click.command()
+@options.name_argument()
+@options.goal_options
+@options.output_option()
+@options.cluster_options
+def wait(name: str, until: str, form: str, **settings: Any) -> None:
+    """Wait until a run is Running, or has Succeeded.
+
+    It only watches. To resume a launch that nobody is driving, submit it again.
+
+    \b
+    Example:
+      launcher wait pretrain --until succeeded --timeout 12h
+    """
+    from launcher.status import Phase
+
+    run = options.connect().get(name)
+    with output.progress() as on_event:
+        reached = run.wait(until=Phase(until), on_event=on_event, **settings)
+    output.view(reached, form)
+
+
+@click.command()
+@options.name_argument(metavar="NAME|KIND/NAME")
+@options.output_option()
+@options.cluster_options
+def why(name: str, form: str) -> None:
+    """Say why something is not running, and how to fix it.
+
+    KIND/NAME is any workload that owns pods, whoever started it.
+
+    \b
+    Example:
+      launcher why deepseek-r1
+      launcher why job/pretrain -n research
+    """
+    output.view(options.connect().why(name), form)
+
+
+def _number_option(name: str, help: str) -> Any:
+    return click.option(name, type=click.IntRange(0), metavar="N", help=help)
+
+
+@click.command()
+@options.name_argument()
+@click.argument("role", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Wait for pods, and go on until the run ends.")
+@_number_option("--replica", "Only this replica, or this segment of a training job.")
+@_number_option("--rank", "Only this node rank.")
+@_number_option("--attempt", "Only this attempt, while its pods exist.")
+@_number_option("--tail", "Start from each pod's last N lines.")
+@options.output_option()
+@options.cluster_options
+def logs(name: str, role: str | None, form: str, **filters: Any) -> None:
+    """Print a run's logs, merged, each line marked with its pod.
+
+    ROLE is prefill, decode, frontend or trainer; the default is all of them.
+
+    \b
+    Example:
+      launcher logs deepseek-r1 decode -f
+      launcher logs pretrain --rank 0 --tail 100
+    """
+    for line in options.connect().get(name).logs(role, **filters):
+        if form == "json":
+            output.record(line.to_dict())
+        else:
+            click.echo(str(line))
+
+
+@click.command("list")
+@options.output_option()
+@options.cluster_options
+def list_runs(form: str) -> None:
+    """List the runs in the namespace.
+
+    \b
+    Example:
+      launcher list -n research
+    """
+    from launcher.display import terminal
+
+    launcher = options.connect()
+    runs = launcher.list()
+    if form == "json":
+        output.data({"runs": [run.to_dict() for run in runs]})
+    elif runs:
+        terminal.print_lines(terminal.draw_runs(runs), terminal.new_console())
+    else:
+        output.say(f"There are no runs in namespace {launcher.namespace}.")
+
+
+@click.command()
+@options.output_option()
+@options.cluster_options
+def doctor(form: str) -> None:
+    """Show what the cluster has, and which rights you lack.
+
+    \b
+    Example:
+      launcher doctor --context gb200 -n research
+    """
+    output.view(options.connect().doctor(), form)

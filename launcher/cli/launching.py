@@ -1,0 +1,145 @@
+"""Commands that take a workload file: plan, render, submit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from launcher.cli import options, output
+from launcher.cli.sandbox import temporary_sandbox
+
+if TYPE_CHECKING:
+    from launcher.spec.fleet import Fleet
+
+
+def _racks(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    try:
+        if "=" not in value:
+            return int(value)
+        return {name: int(nodes) for name, nodes in (it.split("=") for it in value.split(","))}
+    except ValueError:
+        raise click.BadParameter("give a count, or each rack's free nodes: a=18,b=15") from None
+
+
+_fleet_options = options.together(
+    click.option(
+        "--racks",
+        metavar="N|NAME=NODES,...",
+        callback=_racks,
+        help="Use this described fleet, and no cluster.",
+    ),
+    click.option(
+        "--rack-nodes",
+        "nodes_per_rack",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        help="Its nodes per rack. Default: 18.",
+    ),
+    click.option(
+        "--node-gpus",
+        "gpus_per_node",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Its GPUs per node. Default: 4.",
+    ),
+    click.option("--no-nvlink", is_flag=True, help="It has no multi-node NVLink."),
+)
+
+
+def _fleet(no_nvlink: bool, **sizes: Any) -> Fleet | None:
+    from launcher.spec.fleet import Fleet
+
+    given = {name: value for name, value in sizes.items() if value is not None}
+    return Fleet(nvlink=not no_nvlink, **given) if given or no_nvlink else None
+
+
+@click.command()
+@options.workload_options
+@_fleet_options
+@options.output_option()
+@options.cluster_options
+def plan(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any) -> None:
+    """Show the racks, domains and gangs that a submit would use.
+
+    Changes nothing. FILE is a .yaml, .json or .py workload; the default is workload.yaml.
+
+    \b
+    Example:
+      launcher plan serve.yaml
+      launcher plan serve.yaml --racks a=18,b=15 --set decode.replicas=2
+    """
+    workload = options.read_workload(file, overrides)
+    output.view(options.connect().plan(workload, _fleet(**fleet)), form)
+
+
+@click.command()
+@options.workload_options
+@_fleet_options
+@options.output_option("yaml", "json")
+@options.cluster_options
+def render(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any) -> None:
+    """Print manifests that run without launcher.
+
+    What they give up, against a submit, is said on stderr.
+
+    \b
+    Example:
+      launcher render serve.yaml | kubectl apply -f -
+    """
+    import json
+
+    import yaml
+
+    from launcher.render.objects import STANDALONE_LIMITS
+
+    workload = options.read_workload(file, overrides)
+    objects = options.connect().render(workload, _fleet(**fleet))
+    if form == "json":
+        output.data({"apiVersion": "v1", "kind": "List", "items": objects})
+    else:
+        unshared = json.loads(json.dumps(objects))  # or shared parts become YAML anchors
+        click.echo(yaml.safe_dump_all(unshared, sort_keys=False), nl=False)
+    output.say(STANDALONE_LIMITS)
+
+
+@click.command()
+@options.workload_options
+@click.option("--dry-run", is_flag=True, help="Run every check, and create nothing.")
+@click.option("--replace", is_flag=True, help="Replace a run of this name whose spec differs.")
+@click.option("--sandbox", is_flag=True, help="Launch on simulated racks, and then remove them.")
+@options.goal_options
+@options.output_option()
+@options.cluster_options
+def submit(
+    file: str | None,
+    overrides: tuple[str, ...],
+    dry_run: bool,
+    sandbox: bool,
+    until: str,
+    form: str,
+    **settings: Any,
+) -> None:
+    """Launch a workload, and drive it until it runs.
+
+    FILE is a .yaml, .json or .py workload; the default is workload.yaml. FILE.py:NAME picks one
+    of several. Submitting the same workload again resumes its launch.
+
+    \b
+    Example:
+      launcher submit serve.yaml --set decode.replicas=2 --timeout 1h
+      launcher submit train.py --until succeeded
+      launcher submit --sandbox
+    """
+    from launcher.status import Phase
+
+    workload = options.read_workload(file, overrides)
+    with temporary_sandbox(workload) if sandbox else options.connect() as launcher:
+        if dry_run:
+            output.view(launcher.preflight(workload), form)
+            return
+        with output.progress() as on_event:
+            run = launcher.submit(workload, until=Phase(until), on_event=on_event, **settings)
+        output.view(run.status(), form)

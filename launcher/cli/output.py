@@ -1,0 +1,69 @@
+"""Data goes to stdout; progress, remarks and errors go to stderr."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+import click
+
+from launcher.errors import LauncherError
+
+if TYPE_CHECKING:
+    from launcher.display.live import OnEvent
+
+
+class View(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def view(shown: View, output: str) -> None:
+    from launcher import display
+
+    if output == "json":
+        data(shown.to_dict())
+    else:
+        display.show(shown)
+
+
+def data(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def record(value: Any) -> None:
+    """One line of a JSON Lines stream."""
+    click.echo(json.dumps(value))
+
+
+def say(message: str) -> None:
+    from launcher.display.words import printable
+
+    click.echo(printable(message), err=True)
+
+
+def progress() -> AbstractContextManager[OnEvent]:
+    from launcher import display
+
+    return display.progress(keep=False)
+
+
+def error(failure: LauncherError, *, as_json: bool) -> None:
+    from launcher.display import terminal
+
+    message, findings = str(failure), failure.findings
+    if findings:
+        # The findings below say this better.
+        headline = message.replace(str(findings[0]), "").rstrip(": ")
+        say(f"error: {headline or findings[0].code}")
+        terminal.show_findings(findings, terminal.new_console(stderr=True))
+    else:
+        say(message if failure.code == "interrupted" else f"error: {message}")
+    if as_json:
+        fields = {
+            "code": failure.code,
+            "message": message,
+            "retryable": failure.retryable,
+            "findings": [finding.to_dict() for finding in findings],
+        }
+        record({"error": fields})

@@ -1,0 +1,107 @@
+"""Starting and stopping a sandbox."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from launcher.cli import options, output
+from launcher.errors import InvalidInput, Refused
+
+if TYPE_CHECKING:
+    from launcher.client import Launcher
+    from launcher.spec.workloads import AnyWorkload
+
+
+@contextmanager
+def temporary_sandbox(workload: AnyWorkload) -> Iterator[Launcher]:
+    from launcher.client import Launcher
+    from launcher.display.words import count
+
+    if given := options.connection():
+        raise InvalidInput(f"--sandbox brings its own cluster; leave out --{next(iter(given))}.")
+    racks = _racks_for(workload)
+    output.say(f"Starting a sandbox: a real control plane with {count(racks, 'simulated rack')}.")
+    with Launcher.sandbox(racks=racks, domain_mode="barrier") as launcher:
+        try:
+            yield launcher
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt from None  # without the notes: nothing will be left to resume
+    output.say("The sandbox is gone again. `launcher sandbox up` starts one that stays.")
+
+
+def _racks_for(workload: AnyWorkload) -> int:
+    from launcher.client import Launcher
+    from launcher.sandbox.sandbox import MAX_RACKS
+    from launcher.spec.fleet import Fleet
+
+    for racks in (1, 16, MAX_RACKS):
+        try:
+            plan = Launcher().plan(workload, Fleet(racks=racks, domain_mode="barrier"))
+        except Refused:
+            continue
+        if plan.fits_now and not plan.findings:
+            return max(sum(any(tray.role for tray in rack.trays) for rack in plan.racks), 1)
+    return 1  # More would not help, and the submit will say why.
+
+
+@click.group()
+def sandbox() -> None:
+    """Run a real control plane with simulated racks on this machine.
+
+    \b
+    Example:
+      export KUBECONFIG=$(launcher sandbox up --racks 2)
+      launcher sandbox down
+    """
+
+
+@sandbox.command()
+@click.option("--racks", type=int, metavar="N", help="How many NVL72 racks. Default: 1.")
+@click.option("--scenario", metavar="NAME", help="Set up a known failure; `list` names them.")
+@click.option(
+    "--domain-mode",
+    type=click.Choice(["barrier", "elastic"], case_sensitive=False),
+    help="How the simulated NVIDIA driver starts a domain. Default: barrier.",
+)
+@click.option("--execute", is_flag=True, help="Really run containers' commands, unconfined.")
+@options.output_option()
+def up(form: str, **settings: Any) -> None:
+    """Start the sandbox, and print its kubeconfig's path.
+
+    It stays up until `launcher sandbox down`. Your own kubeconfig is never read or changed.
+
+    \b
+    Example:
+      export KUBECONFIG=$(launcher sandbox up --racks 2)
+    """
+    from launcher.sandbox import up
+
+    started = up(**{name: value for name, value in settings.items() if value is not None})
+    path = str(started.kubeconfig)
+    if form == "json":
+        output.data({"kubeconfig": path})
+    else:
+        click.echo(path)
+    output.say(f"The sandbox is up. To use it: export KUBECONFIG={shlex.quote(path)}")
+
+
+@sandbox.command()
+@options.output_option()
+def down(form: str) -> None:
+    """Stop the sandbox, and remove all that it holds.
+
+    \b
+    Example:
+      launcher sandbox down
+    """
+    from launcher.sandbox import down
+
+    stopped = down()
+    if form == "json":
+        output.data({"stopped": stopped})
+    output.say("The sandbox is down." if stopped else "No sandbox was up.")

@@ -1,0 +1,46 @@
+"""Small pieces of wording that every view shares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+# Control characters, overrides of writing direction, and halves of characters.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would act on spelt out, as in `\\x1b[2J`."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    if seconds < 10:
+        return f"{seconds:.1f}s"
+    whole = int(seconds)
+    for large, small, units in ((86400, 3600, "dh"), (3600, 60, "hm"), (60, 1, "ms")):
+        if whole >= large:
+            return f"{whole // large}{units[0]}{whole % large // small:02}{units[1]}"
+    return f"{whole}s"
+
+
+def some(names: Sequence[str], limit: int = 3) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def shorten(names: Sequence[str], width: int) -> list[str]:
+    """Each name cut to `width`, at whichever end leaves more of them distinct."""
+    heads = [name if len(name) <= width else name[: width - 1] + "…" for name in names]
+    tails = [name if len(name) <= width else "…" + name[1 - width :] for name in names]
+    return max(heads, tails, key=lambda cut: len(set(cut)))
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts rack-2 before rack-10."""
+    return [(len(p), p) if p.isdecimal() else (0, p) for p in re.split(r"(\d+)", name)]
