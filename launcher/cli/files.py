@@ -66,9 +66,9 @@ def import_(file: str, image: str | None, form: str) -> None:
     Example:
       launcher import deploy.yaml > workload.py
     """
-    from launcher.display.words import count
     from launcher.importers import import_manifest, to_python, to_yaml
     from launcher.spec.document import to_document
+    from launcher.words import count
 
     imported = import_manifest(file, image=image)
     if form == "json":

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from launcher.display import racks as trays
 from launcher.display.pages import STEPS, GangRow, Page, Span, page_of, tone_of, tone_of_findings
-from launcher.display.words import count, duration, printable, shorten
+from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
+from launcher.words import count
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Tray
@@ -120,7 +121,7 @@ def _gangs(rows: Sequence[GangRow]) -> str:
 def _findings(findings: Sequence[Finding]) -> list[_Html]:
     drawn = [_finding(finding) for finding in findings[:_MOST_FINDINGS]]
     if more := len(findings) - len(drawn):
-        drawn.append(_div("dim", f"and {more:,} more"))
+        drawn.append(_div("dim", f"and {more} more"))
     return drawn
 
 
@@ -130,7 +131,7 @@ def _finding(finding: Finding) -> _Html:
     for evidence in finding.evidence[:_MOST_EVIDENCE]:
         rows.append(("seen", _span("", _span("code", evidence.object), f": {evidence.detail}")))
     if finding.evidence[_MOST_EVIDENCE:]:
-        rows.append(("seen", f"and {len(finding.evidence) - _MOST_EVIDENCE:,} more"))
+        rows.append(("seen", f"and {len(finding.evidence) - _MOST_EVIDENCE} more"))
     if finding.log:
         rows.append(("log", _div("code", "\n".join(finding.log))))
     head = _div("", _tag("b", "", finding.code), _span("dim", f" ({outlook})"))

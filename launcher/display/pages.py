@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from launcher.display.words import count, duration, shorten, some
+from launcher.display.text import duration, shorten
 from launcher.findings import Finding
+from launcher.words import count, some
 
 if TYPE_CHECKING:
     from launcher.status import Diagnosis, Domain, GangStatus, Plan, Rack, Status
@@ -115,7 +116,7 @@ def _plan(plan: Plan) -> Page:
 
 
 def _status(status: Status) -> Page:
-    pods = f"{status.ready:,}/{count(status.pods, 'pod')} ready"
+    pods = f"{status.ready}/{count(status.pods, 'pod')} ready"
     if status.phase in ("Succeeded", "Failed", "Stopped"):
         pods = count(status.pods, "pod")
     age = duration(status.time - status.submitted)
@@ -186,16 +187,17 @@ def _gang_row(gangs: Sequence[GangStatus], short: dict[str, str]) -> GangRow:
         )
     elif len(gangs) > 1 and state in ("parked", "failed"):
         details.append(some([gang.name for gang in gangs], 2))
+        racks = []
     if racks:
         where = count(len(racks), "rack") if racks[1:] else short.get(racks[0], racks[0])
         details.append(f"on {where}")
     pods = sum(gang.pods for gang in gangs)
     if state in ("planned", "waiting", "gated", "parked", "succeeded", "failed", "stopped"):
-        progress = f"{pods:,}"
+        progress = f"{pods}"
     else:
         done = sum(g.scheduled if state.startswith("schedul") else g.ready for g in gangs)
-        progress = f"{done:,}/{pods:,}"
-    name = f"{len(gangs):,} × {first.name.partition('-')[0]}" if gangs[1:] else first.name
+        progress = f"{done}/{pods}"
+    name = f"{len(gangs)} × {first.name.partition('-')[0]}" if gangs[1:] else first.name
     return GangRow(name, state, progress, " ".join(details))
 
 
@@ -204,9 +206,9 @@ def _domains(domains: Sequence[Domain], *, planned: bool) -> list[tuple[str, str
         return []
     nodes = count(sum(domain.num_nodes for domain in domains), "node")
     if not planned:
-        nodes = f"{sum(domain.ready_nodes for domain in domains):,}/{nodes} joined"
+        nodes = f"{sum(domain.ready_nodes for domain in domains)}/{nodes} joined"
     if domains[1:]:
-        return [("domains", f"{len(domains):,} ComputeDomains, {nodes}")]
+        return [("domains", f"{len(domains)} ComputeDomains, {nodes}")]
     return [("domain", f"{domains[0].name}, {nodes}")]
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from launcher.display.words import count, natural
+from launcher.display.text import natural
+from launcher.words import count
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Tray
@@ -26,7 +27,12 @@ _LOOKS: dict[str, Look] = {
     "out": "out",
 }
 _SIGNS = {"failed": "!", "free": "·", "taken": "#", "out": "x"}
-_MEANINGS = {"failed": "failed", "free": "free", "taken": "taken by others", "out": "out"}
+_MEANINGS = {
+    "failed": "failed or parked",
+    "free": "free",
+    "taken": "taken by others",
+    "out": "out of service",
+}
 
 
 class Mark(NamedTuple):

@@ -13,8 +13,9 @@ from rich.text import Text
 
 from launcher.display import racks as trays
 from launcher.display.pages import STEPS, GangRow, Page, Span, page_of, tone_of, tone_of_findings
-from launcher.display.words import count, duration, printable, shorten, some
+from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
+from launcher.words import count, some
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Status
@@ -25,6 +26,7 @@ _MOST_EVIDENCE = 5
 _TONES = {"good": "green", "busy": "cyan", "warn": "yellow", "bad": "red", "quiet": "none"}
 _ROLES = {"prefill": "color(32)", "decode": "color(64)", "trainer": "color(98)"}
 _OTHER_ROLE = "color(130)"
+_FAILED = "color(231) on color(160)"
 
 
 class _Console(Console):
@@ -194,7 +196,7 @@ def _marks(marks: Iterable[trays.Mark], cell: str = "{}") -> Text:
     for mark, same in groupby(marks):
         colour = _ROLES.get(mark.role, _OTHER_ROLE)
         solid = f"color(231) on {colour}"
-        styles = {"done": solid, "planned": solid, "coming": colour, "failed": "bold reverse red"}
+        styles = {"done": solid, "planned": solid, "coming": colour, "failed": _FAILED}
         line.append(
             cell.format(printable(mark.sign)) * len(list(same)), styles.get(mark.look, "dim")
         )
@@ -242,7 +244,7 @@ def _finding(finding: Finding, width: int, *, brief: bool = False) -> list[Text]
         return lines
     seen = [f"{e.object}: {e.detail}" for e in finding.evidence[:_MOST_EVIDENCE]]
     if more := len(finding.evidence) - len(seen):
-        seen.append(f"and {more:,} more")
+        seen.append(f"and {more} more")
     for evidence in seen:
         lines += _wrap(evidence, width, "  seen   ")
     for number, line in enumerate(finding.log):

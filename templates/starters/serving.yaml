@@ -5,7 +5,7 @@
 apiVersion: rack-launcher/v1
 kind: Disaggregated
 name: my-service
-image: nvcr.io/nvidia/ai-dynamo/sglang-runtime:1.3.1
+image: nvcr.io/nvidia/ai-dynamo/sglang-runtime:1.6.1
 engine: sglang  # or vllm, trtllm: fills in commands, ports and probes
 model: Qwen/Qwen3-235B-A22B-FP8
 prefill:

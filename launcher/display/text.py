@@ -1,4 +1,4 @@
-"""Small pieces of wording that every view shares."""
+"""Making names, times and other people's text fit to be shown."""
 
 from __future__ import annotations
 
@@ -14,10 +14,6 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     seconds = max(seconds, 0)
     if seconds < 10:
@@ -27,11 +23,6 @@ def duration(seconds: float) -> str:
         if whole >= large:
             return f"{whole // large}{units[0]}{whole % large // small:02}{units[1]}"
     return f"{whole}s"
-
-
-def some(names: Sequence[str], limit: int = 3) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
 
 
 def shorten(names: Sequence[str], width: int) -> list[str]:
