@@ -1,0 +1,70 @@
+"""From a snapshot to the reasons why a workload is not running. Pure: the clock is an argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from launcher.diagnose import (
+    admission,
+    claims,
+    containers,
+    disruptions,
+    domains,
+    gates,
+    images,
+    scheduling,
+    unknown,
+    volumes,
+)
+from launcher.diagnose.room import explain_room
+from launcher.diagnose.scene import Scene
+from launcher.diagnose.stacks import STACKS
+from launcher.findings import Finding
+from launcher.kube.snapshot import Snapshot
+
+__all__ = ["diagnose", "explain_room"]
+
+Rule = Callable[[Scene], Iterable[Finding]]
+
+# Causes come before their effects, and a pod that one rule explains is hidden from the later ones.
+_OBSERVED: tuple[Rule, ...] = (
+    disruptions.findings,
+    images.findings,
+    containers.missing_config,
+    volumes.findings,
+    claims.findings,
+    domains.findings,
+    containers.crashes,
+)
+# Whatever these could say of an object, a stack that speaks of it knows better.
+_INFERRED: tuple[Rule, ...] = (
+    admission.findings,
+    gates.findings,
+    scheduling.findings,
+    unknown.findings,
+)
+
+
+def diagnose(snapshot: Snapshot, now: float) -> list[Finding]:
+    """Why the snapshot's workload is not running, root cause first. Progress is no finding."""
+    scene = Scene(snapshot, now)
+    observed = _apply(_OBSERVED, scene)
+    of_stacks = [finding for stack in STACKS for finding in stack.findings(snapshot, now)]
+    covered = {subject for finding in of_stacks for subject in finding.subjects}
+    scene.defer_to_stack(covered)
+    inferred = _apply(_INFERRED, scene)
+    return [
+        *(finding for finding in observed if covered.isdisjoint(finding.subjects)),
+        *of_stacks,
+        *(finding for finding in observed if not covered.isdisjoint(finding.subjects)),
+        *inferred,
+    ]
+
+
+def _apply(rules: Iterable[Rule], scene: Scene) -> list[Finding]:
+    found = []
+    for rule in rules:
+        for finding in rule(scene):
+            scene.explained.update(finding.subjects)
+            found.append(finding)
+    return found

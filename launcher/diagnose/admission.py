@@ -1,0 +1,179 @@
+"""Owners that have no pods to show: the API server refused them, or none were asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from launcher.diagnose.scene import Scene, created, first_seen, is_launched, last_seen
+from launcher.diagnose.words import count, event_evidence, quote
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, ref_of
+from launcher.kube.pods import is_finished
+from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
+
+_QUOTA = re.compile(
+    r"exceeded quota: ([^,]{1,253}), requested: (\S{1,999}), "
+    r"used: (\S{1,999}), limited: (\S{1,999})"
+)
+# Refusals that end by themselves.
+_PASSING = (
+    "failed calling webhook",
+    "status unknown for quota",
+    "podgroup",
+    "timeout",
+    "already exists",
+    "try again",
+    "object is being deleted",
+)
+_PASSING_SHOWN_AFTER = 10.0
+_SURE_AFTER = 30.0
+
+
+def findings(scene: Scene) -> Iterator[Finding]:
+    merged: dict[tuple[str, str], Finding] = {}
+    for kind, owners in scene.snapshot.objects.items():
+        if kind in (kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE, kinds.VOLUME_CLAIM):
+            continue
+        for owner in owners:
+            if ref_of(owner) in scene.deferred or is_deleting(owner):
+                continue
+            if finding := _explain(scene, owner):
+                # Sixty StatefulSets that one quota stops are one cause.
+                first = merged.setdefault(key := (finding.code, finding.fix), finding)
+                if first is not finding:
+                    merged[key] = replace(first, subjects=first.subjects + finding.subjects)
+    yield from merged.values()
+
+
+def _explain(scene: Scene, owner: Obj) -> Finding | None:
+    if owner["kind"] == kinds.JOB.name:
+        if holds(owner, "Failed") or holds(owner, "FailureTarget"):
+            return _job_failed(scene, owner)
+        if holds(owner, "Complete"):
+            return None
+    if dig(owner, "spec", "suspend") is True:
+        return None if is_launched(owner) else _suspended(owner)
+    event = scene.last_event(owner, "FailedCreate")
+    if event is None:
+        return None
+    pods = scene.by_owner.get(ref_of(owner), [])
+    wanted = _wanted(owner)
+    lacking = None if wanted is None else wanted - sum(not is_finished(pod) for pod in pods)
+    if lacking is not None and lacking <= 0:
+        return None
+    newest = max(map(created, pods), default=0.0)
+    if newest > last_seen(event) or (lacking is None and newest == last_seen(event)):
+        return None  # a pod has got through since
+    if match := _QUOTA.search(event.get("message", "")[:8000]):
+        return _quota(scene, owner, event, match, wanted or 1, lacking or 1)
+    return _refused(scene, owner, event)
+
+
+def _wanted(owner: Obj) -> int | None:
+    """How many pods the owner should have now, if it is of a kind that says."""
+    spec = owner.get("spec") or {}
+    if owner["kind"] in (kinds.STATEFUL_SET.name, kinds.REPLICA_SET.name):
+        return int(spec.get("replicas", 1))
+    if owner["kind"] != kinds.JOB.name:
+        return None
+    parallelism = spec.get("parallelism", 1)
+    left = spec.get("completions", parallelism) - dig(owner, "status", "succeeded", default=0)
+    return int(min(parallelism, left))
+
+
+def _quota(
+    scene: Scene, owner: Obj, event: Obj, match: re.Match[str], wanted: int, lacking: int
+) -> Finding | None:
+    name = match[1]
+    try:
+        asked, used, hard = (_amounts(text) for text in match.groups()[1:])
+    except ValueError:
+        return _refused(scene, owner, event)
+    if kinds.RESOURCE_QUOTA in scene.snapshot.objects:
+        quota = scene.snapshot.find(kinds.RESOURCE_QUOTA, name)
+        used = parse_amounts(dig(quota, "status", "used"))
+        hard = parse_amounts(dig(quota, "status", "hard"))
+    over = [r for r in asked if r in hard and used.get(r, 0) + asked[r] * lacking > hard[r]]
+    if not over:
+        return None  # there is room now, and the controller will try again
+    hopeless = [r for r in over if asked[r] * wanted > hard[r]]
+    resource = (hopeless or over)[0]
+    limit = format_quantity(resource, hard[resource])
+    evidence, subjects = (event_evidence(event),), (ref_of(owner),)
+    if hopeless:
+        return Finding(
+            "quota-exceeded",
+            f"{ref_of(owner)} needs {format_quantity(resource, asked[resource] * wanted)} "
+            f"{resource} for {count(wanted, 'pod')}, but the quota {name} allows {limit} in all.",
+            f"Ask for less, or have the quota {name} raised.",
+            False,
+            evidence,
+            subjects,
+        )
+    return Finding(
+        "quota-full",
+        f"{ref_of(owner)} cannot create {count(lacking, 'pod')}: that takes "
+        f"{format_quantity(resource, asked[resource] * lacking)} more {resource}, and "
+        f"{format_quantity(resource, used.get(resource, 0))} of the {limit} that the quota {name} "
+        "allows are in use.",
+        f"Wait for other work in the namespace to end, or have the quota {name} raised.",
+        True,
+        evidence,
+        subjects,
+    )
+
+
+def _amounts(text: str) -> dict[str, int]:
+    pairs = (item.partition("=") for item in text.split(","))
+    return {name: parse_quantity(amount) for name, _, amount in pairs}
+
+
+def _refused(scene: Scene, owner: Obj, event: Obj) -> Finding | None:
+    message = str(event.get("message", ""))
+    lasted = scene.now - first_seen(event)
+    passing = any(words in message.lower() for words in _PASSING)
+    # What it names may have been made a moment after the owner.
+    racing = "not found" in message or "was found" in message
+    if (passing and lasted < _PASSING_SHOWN_AFTER) or (racing and lasted < 2):
+        return None
+    repeated = last_seen(event) - first_seen(event) >= _SURE_AFTER
+    reason = message.partition(" is forbidden: ")[2] or message
+    return Finding(
+        "admission-refused",
+        f"{ref_of(owner)} cannot create its pods: {quote(reason)}.",
+        "Change the pod to meet that rule, or ask whoever set it.",
+        passing or ((racing or "admission webhook" in message) and not repeated),
+        (event_evidence(event),),
+        (ref_of(owner),),
+    )
+
+
+def _suspended(owner: Obj) -> Finding:
+    return Finding(
+        "suspended",
+        f"{ref_of(owner)} is suspended, so it has no pods.",
+        "Set spec.suspend to false, unless a queue is to do that when it admits the workload.",
+        True,
+        (Evidence(ref_of(owner), "spec.suspend is true"),),
+        (ref_of(owner),),
+    )
+
+
+def _job_failed(scene: Scene, job: Obj) -> Finding | None:
+    pods = scene.by_owner.get(ref_of(job), [])
+    if is_launched(job) or len(scene.unexplained(pods)) < len(pods):
+        return None
+    failure = condition(job, "Failed") or condition(job, "FailureTarget")
+    said = quote(failure.get("message") or failure.get("reason") or "")
+    return Finding(
+        "job-failed",
+        f"The Job {name_of(job)} has failed: {said or 'it does not say why'}.",
+        "A failed Job does not run again: remove the cause, and make a new one.",
+        False,
+        (Evidence(ref_of(job), f"{failure.get('type')}: {failure.get('reason')}"),),
+        (ref_of(job),),
+    )

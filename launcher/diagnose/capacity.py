@@ -1,0 +1,125 @@
+"""What each node can offer one kind of pod, and if nothing, why."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from launcher.kube.kinds import Obj
+from launcher.kube.nodes import Node
+from launcher.kube.pods import Occupant
+from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.fleet import Room, free_rooms
+
+
+class Bar(Enum):
+    """What keeps the pod off a node, whoever else is there. The first that applies counts."""
+
+    TOO_SMALL = "too small"
+    NOT_SELECTED = "not selected"
+    TAINTED = "tainted"
+    MAINTENANCE = "under maintenance"
+    STARTING = "starting"
+    UNAVAILABLE = "cordoned or not ready"
+    NO_CHANNEL = "without a channel"
+
+
+PASSING_BARS = (Bar.MAINTENANCE, Bar.STARTING, Bar.UNAVAILABLE)
+
+
+@dataclass(frozen=True)
+class Offer:
+    node: Node
+    rack: str | None
+    bar: Bar | None
+    occupants: list[Occupant]
+    free: Amounts
+    by_resources: int
+    """How many of the pods its free resources hold."""
+    seats: int
+    """The same, also counting its one channel."""
+
+
+class Capacity:
+    """The room that a snapshot's nodes have. The workload's own pods take room too."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    @cached_property
+    def _rooms(self) -> list[Room]:
+        return list(free_rooms(self.snapshot).values())
+
+    def offers(self, pod_spec: Obj) -> list[Offer]:
+        requests = requests_of(pod_spec)
+        claims = bool(pod_spec.get("resourceClaims"))
+        offers = []
+        for room in self._rooms:
+            node, occupants, free = room.node, room.occupants, room.free
+            fit = max(min(free.get(r, 0) // amount for r, amount in requests.items()), 0)
+            seats = min(fit, not any(o.claims for o in occupants)) if claims else fit
+            bar = self._bar(node, pod_spec, requests)
+            offers.append(Offer(node, room.rack, bar, occupants, free, fit, int(seats)))
+        return offers
+
+    def _bar(self, node: Node, pod_spec: Obj, requests: Amounts) -> Bar | None:
+        taints = node.untolerated(pod_spec)
+        # A new node lists its GPUs only once their driver is up.
+        starting = any(taint.is_startup for taint in taints)
+        if not starting and any(node.allocatable.get(r, 0) < n for r, n in requests.items()):
+            return Bar.TOO_SMALL
+        if not node.selected_by(pod_spec):
+            return Bar.NOT_SELECTED
+        if any(not taint.is_passing for taint in taints):
+            return Bar.TAINTED
+        if (node.cordoned or not node.ready) and maintenance_of(node):
+            return Bar.MAINTENANCE
+        if starting and node.ready and not node.cordoned:
+            return Bar.STARTING
+        if taints or node.cordoned or not node.ready:
+            return Bar.UNAVAILABLE
+        channels = self.snapshot.channels
+        if pod_spec.get("resourceClaims") and channels is not None and node.name not in channels:
+            return Bar.NO_CHANNEL
+        return None
+
+
+def requests_of(pod_spec: Obj) -> dict[str, int]:
+    return {resource: amount for resource, amount in pod_requests(pod_spec).items() if amount}
+
+
+def seats(offers: Iterable[Offer]) -> int:
+    return sum(offer.seats for offer in offers if offer.bar is None)
+
+
+def free_gpus(offer: Offer) -> int:
+    return max(offer.free.get(GPU, 0), 0) // ONE
+
+
+def holders(offers: Iterable[Offer], *, gpus: bool) -> Counter[str]:
+    """On how many of these nodes each owner is in the way; DaemonSets are on all of them."""
+    return Counter(
+        holder
+        for offer in offers
+        if offer.bar is None and not offer.seats
+        for holder in sorted(
+            {o.holder for o in offer.occupants if gpus and (o.gpus or o.claims)}
+            or {o.holder for o in offer.occupants if not o.owner.startswith("DaemonSet/")}
+        )
+    )
+
+
+def maintenance_of(node: Node) -> str | None:
+    """`NAME: status` of the NodeWright that has cordoned the node."""
+    # A node may carry both prefixes, and then the old one is stale.
+    marks = {k: v for k, v in node.maintenance.items() if k.startswith("nodewright.")}
+    marks = marks or dict(node.maintenance)
+    for key, status in marks.items():
+        prefix, found, name = key.partition("/status_")
+        if found and marks.get(f"{prefix}/cordon_{name}") == "true":
+            return f"{name}: {status}"
+    return None

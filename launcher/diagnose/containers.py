@@ -1,0 +1,230 @@
+"""Containers that cannot be created, or that do not stay up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher.diagnose.images import image_of, wrong_architecture
+from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
+from launcher.diagnose.words import count, event_evidence, quote, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import condition, dig, is_deleting, labels_of, parse_time, ref_of
+from launcher.kube.pods import container_statuses, node_of, phase_of
+
+_MISSING = re.compile(r'\b(secret|configmap) "([^"]{1,253})" not found')
+_MISSING_KEY = re.compile(r"couldn't find key (\S{1,253}) in (Secret|ConfigMap) \S*?/(\S{1,253})")
+_MISSING_SURE_AFTER = 15.0  # an operator may be just about to make it
+_LOOP_AT_RESTARTS = 3
+_LOOP_DESPITE_PEERS_AT_RESTARTS = 6
+_EXIT_HINTS = {
+    126: " (the command is not executable)",
+    127: " (the command was not found)",
+    137: " (killed)",
+    139: " (segmentation fault)",
+}
+
+
+class _Absent(NamedTuple):
+    kind: str
+    name: str
+    key: str
+
+
+class _Exit(NamedTuple):
+    """How a container that is not ready last ended."""
+
+    pod: Obj
+    status: Obj
+    ended: Obj
+
+    @property
+    def restarts(self) -> int:
+        return int(self.status.get("restartCount", 0))
+
+    @property
+    def running_again(self) -> bool:
+        return "running" in self.status["state"]
+
+    @property
+    def how(self) -> str:
+        code = self.ended.get("exitCode", 0)
+        return f"exit code {code}{_EXIT_HINTS.get(code, '')}"
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(
+            ref_of(self.pod),
+            f"container {self.status['name']} on node {node_of(self.pod)}: "
+            f"{self.ended.get('reason', 'ended')}, {self.how}, {count(self.restarts, 'restart')}",
+        )
+
+    @property
+    def log(self) -> tuple[str, ...]:
+        """The termination message, which may be the container's last output."""
+        return tuple((self.ended.get("message") or "").splitlines()[-20:])
+
+
+def missing_config(scene: Scene) -> Iterator[Finding]:
+    for absent, pods in grouped(scene.starting, lambda pod: _absent(scene, pod)).items():
+        lack = f"has no key {absent.key}" if absent.key else "does not exist"
+        needs = f"{who(pods)} cannot start: the {absent.kind} {absent.name} {lack}."
+        fix = "Add the key" if absent.key else f"Create it in namespace {scene.snapshot.namespace}"
+        fix += ", or correct the name."
+        soon = scene.now - min(map(scheduled_at, pods)) < _MISSING_SURE_AFTER
+        evidence = (Evidence(ref_of(pods[0]), quote(_setup_error(scene, pods[0]))),)
+        if absent.kind == "Secret":
+            yield Finding("missing-secret", needs, fix, soon, evidence, refs(pods))
+        else:
+            yield Finding("missing-config-map", needs, fix, soon, evidence, refs(pods))
+
+
+def _absent(scene: Scene, pod: Obj) -> _Absent | None:
+    if not (message := _setup_error(scene, pod)):
+        return None
+    if match := _MISSING.search(message):
+        return _Absent("Secret" if match[1] == "secret" else "ConfigMap", match[2], "")
+    match = _MISSING_KEY.search(message)
+    return _Absent(match[2], match[3], match[1]) if match else None
+
+
+def _setup_error(scene: Scene, pod: Obj) -> str:
+    for status in container_statuses(pod):
+        if dig(status, "state", "waiting", "reason") == "CreateContainerConfigError":
+            return str(status["state"]["waiting"].get("message", ""))[:2000]
+    event = scene.mount_failure(pod)
+    return str(event.get("message", ""))[:2000] if event else ""
+
+
+def crashes(scene: Scene) -> Iterator[Finding]:
+    # A pod that was deleted or evicted did not die of its own accord.
+    failed = [
+        pod
+        for pod in scene.unexplained(scene.failed)
+        if not is_deleting(pod) and not condition(pod, "DisruptionTarget")
+    ]
+    exits = [e for pod in (*failed, *scene.starting) if (e := _last_exit(pod))]
+    for gang_exits in grouped(exits, lambda e: _gang(e.pod) or "").values():
+        if finding := _culprit(scene, gang_exits):
+            yield finding
+
+
+def _culprit(scene: Scene, exits: list[_Exit]) -> Finding | None:
+    """When one rank dies its peers follow, so a gang gets one finding: the most telling."""
+    if starved := [e for e in exits if e.ended.get("reason") == "OOMKilled"]:
+        followers = [e.pod for e in exits if e.ended.get("reason") != "OOMKilled"]
+        return _out_of_memory(starved[0], [e.pod for e in starved], followers)
+    if foreign := [e for e in exits if "exec format error" in (e.ended.get("message") or "")]:
+        first, pods = foreign[0], [e.pod for e in foreign]
+        image = image_of(first.pod, first.status)
+        return wrong_architecture(scene, image, pods, (first.evidence,), sure=True)
+    if failed := [e for e in exits if phase_of(e.pod) == "Failed"]:
+        # The driver reports the end of a job of its own.
+        return None if is_launched(failed[0].pod) else _failed(failed[0], [e.pod for e in failed])
+    exits = sorted(exits, key=lambda e: -e.restarts)
+    return _crash_loop(scene, exits[0], [e.pod for e in exits])
+
+
+def _out_of_memory(first: _Exit, pods: list[Obj], followers: list[Obj]) -> Finding:
+    spec = first.pod["spec"]
+    limit = next(
+        (
+            dig(container, "resources", "limits", "memory")
+            for container in (*spec["containers"], *(spec.get("initContainers") or ()))
+            if container["name"] == first.status["name"]
+        ),
+        None,
+    )
+    return Finding(
+        "out-of-memory",
+        f"{who(pods)} ran out of memory: container {first.status['name']} was killed "
+        + (
+            f"at its limit of {limit}."
+            if limit
+            else f"when node {node_of(first.pod)} had none left."
+        ),
+        "Give the container more memory. This is host memory, /dev/shm included, not the GPU's.",
+        first.running_again and first.restarts < 2,
+        (first.evidence,),
+        refs([*pods, *followers]),
+        first.log,
+    )
+
+
+def _failed(first: _Exit, pods: list[Obj]) -> Finding:
+    others = f"; {count(len(pods) - 1, 'other pod')} failed no earlier" if len(pods) > 1 else ""
+    return Finding(
+        "container-failed",
+        f"{who(pods[:1])} failed: container {first.status['name']} ended with {first.how}{others}.",
+        "Read that container's log.",
+        False,
+        (first.evidence,),
+        refs(pods),
+        first.log,
+    )
+
+
+def _crash_loop(scene: Scene, first: _Exit, pods: list[Obj]) -> Finding | None:
+    if first.restarts < _LOOP_AT_RESTARTS:
+        return None
+    gang = _gang(first.pod)
+    peers = [pod for pod in scene.live if _gang(pod) in (gang, None)]
+    alone = _ran_without(first, peers)
+    if alone and first.restarts < _LOOP_DESPITE_PEERS_AT_RESTARTS:
+        return None
+    probes = [
+        event
+        for event in scene.events(first.pod, "Unhealthy")
+        if event.get("message", "").startswith(("Startup probe", "Liveness probe"))
+    ]
+    probed = bool(probes) and first.ended.get("exitCode") in (0, 137, 143)
+    if probed:
+        fix = (
+            "A failing probe is killing it. If it is only slow to load, lengthen its startup probe."
+        )
+    elif alone:
+        fix = "It may be waiting for pods that have yet to start. If not, read its log."
+    else:
+        fix = "Read the container's log, and correct its command, arguments or environment."
+    return Finding(
+        "crash-loop",
+        f"{who(pods)} cannot stay up: container {first.status['name']} has restarted "
+        f"{count(first.restarts, 'time')}, last with {first.how}.",
+        fix,
+        alone or first.running_again,
+        (first.evidence, *map(event_evidence, probes[-1:] if probed else ())),
+        refs(pods),
+        first.log,
+    )
+
+
+def _ran_without(exit: _Exit, peers: list[Obj]) -> bool:
+    """Whether the run that ended began before some peer had started for the first time."""
+    began = parse_time(exit.ended.get("startedAt"))
+    for peer in peers:
+        statuses = container_statuses(peer)
+        if any(status.get("restartCount") for status in statuses):
+            continue
+        starts = [parse_time(dig(s, "state", "running", "startedAt")) for s in statuses]
+        if phase_of(peer) == "Pending" or max(starts, default=0) > began > 0:
+            return True
+    return False
+
+
+def _last_exit(pod: Obj) -> _Exit | None:
+    for status in container_statuses(pod):
+        if status.get("ready"):
+            continue
+        ended = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+        # Exit code 0 is a fault only in a container that is meant to stay up.
+        looping = dig(status, "state", "waiting", "reason") == "CrashLoopBackOff"
+        if ended and (ended.get("exitCode") or looping):
+            return _Exit(pod, status, ended)
+    return None
+
+
+def _gang(pod: Obj) -> str | None:
+    return labels_of(pod).get(labels.GANG)

@@ -1,0 +1,113 @@
+"""Images that cannot be pulled, or cannot run on the node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.diagnose.scene import Scene, first_seen, grouped, scheduled_at, times_seen
+from launcher.diagnose.words import count, event_evidence, quote, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, ref_of
+from launcher.kube.pods import container_statuses, node_of
+
+_RETRIED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_WRONG_PLATFORM = ("no match for platform", "no matching manifest for")
+_REGISTRY_SAID_NO = (
+    *_WRONG_PLATFORM,
+    "not found",
+    "manifest unknown",
+    "does not exist",
+    "unauthorized",
+    "denied",
+    "forbidden",
+    "no basic auth credentials",
+)
+_SHOW_AT_FAILURES = 2
+_SURE_AT_FAILURES = 3
+# Events get dropped, so time counts too. The kubelet tries again after 10, 20 and 40 s.
+_SHOW_AFTER = 45.0
+_SURE_AFTER = 120.0
+_OUTAGE_SURE_AFTER = 600.0
+
+
+def findings(scene: Scene) -> Iterator[Finding]:
+    for image, pods in grouped(scene.starting, _unpulled_image).items():
+        worst = max(pods, key=lambda pod: sum(map(times_seen, _failures(scene, pod))))
+        if finding := _explain(scene, image, [worst, *(p for p in pods if p is not worst)]):
+            yield finding
+
+
+def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
+    pod = pods[0]
+    waiting = dig(_unpulled(pod), "state", "waiting")
+    events = _failures(scene, pod)
+    failures = sum(map(times_seen, events))
+    since = scene.now - min(map(first_seen, events), default=scheduled_at(pod))
+    hopeless = waiting["reason"] in _HOPELESS
+    if not hopeless and failures < _SHOW_AT_FAILURES and since < _SHOW_AFTER:
+        return None
+    # ImagePullBackOff's own message may leave out what the registry said.
+    message = (events[-1] if events else waiting).get("message") or waiting["reason"]
+    refused = any(words in message.lower() for words in _REGISTRY_SAID_NO)
+    sure = hopeless or (
+        (failures >= _SURE_AT_FAILURES or since >= _SURE_AFTER)
+        if refused
+        else failures >= _SURE_AT_FAILURES and since >= _OUTAGE_SURE_AFTER
+    )
+    evidence = (
+        Evidence(ref_of(pod), f"{waiting['reason']} on node {node_of(pod)}"),
+        *map(event_evidence, events[-1:]),
+    )
+    if any(words in message for words in _WRONG_PLATFORM):
+        return wrong_architecture(scene, image, pods, evidence, sure=sure)
+    tries = f" after {count(failures, 'attempt')}" if failures else ""
+    return Finding(
+        "image-pull",
+        f"{who(pods)} cannot pull the image {image}{tries}: {quote(message)}.",
+        "Check the image's name and tag, and that a pull secret gives access to it."
+        if refused or hopeless
+        else "Check that the nodes can reach the registry; the kubelet keeps trying.",
+        not sure,
+        evidence,
+        refs(pods),
+    )
+
+
+def wrong_architecture(
+    scene: Scene, image: str, pods: list[Obj], evidence: tuple[Evidence, ...], *, sure: bool
+) -> Finding:
+    node = scene.node(pods[0])
+    arch = (node and node.labels.get("kubernetes.io/arch")) or "the node's architecture"
+    return Finding(
+        "wrong-architecture",
+        f"{who(pods)} cannot run the image {image}: it is not built for {arch}.",
+        f"Use an image built for {arch}. GB200 and GB300 nodes are arm64.",
+        not sure,
+        evidence,
+        refs(pods),
+    )
+
+
+def image_of(pod: Obj, status: Obj) -> str:
+    """As the user wrote it: the status may hold a resolved name."""
+    containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
+    return str(next((c for c in containers if c["name"] == status["name"]), status).get("image"))
+
+
+def _unpulled(pod: Obj) -> Obj | None:
+    for status in container_statuses(pod):
+        if dig(status, "state", "waiting", "reason") in (*_RETRIED, *_HOPELESS):
+            return status
+    return None
+
+
+def _unpulled_image(pod: Obj) -> str | None:
+    status = _unpulled(pod)
+    return image_of(pod, status) if status else None
+
+
+def _failures(scene: Scene, pod: Obj) -> list[Obj]:
+    pulling = f'Failed to pull image "{_unpulled_image(pod)}"'
+    return [event for event in scene.events(pod, "Failed") if pulling in event.get("message", "")]

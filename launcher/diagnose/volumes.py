@@ -1,0 +1,181 @@
+"""Volumes that are missing, unbound, or cannot be where their pods are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.diagnose.scene import Scene, first_seen
+from launcher.diagnose.words import duration, event_evidence, quote, refs, some, who
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import annotations_of, condition, dig, name_of, ref_of
+from launcher.kube.pods import node_of
+
+_JUST_MADE = 2.0
+_SURE_AFTER = 30.0
+_SLOW_PROVISIONER = 120.0
+_SLOW_MOUNT = 30.0
+_WRONG_ZONE = (
+    "volume node affinity conflict",
+    "didn't match PersistentVolume's node affinity",
+    "no available volume zone",
+)
+
+
+def findings(scene: Scene) -> Iterator[Finding]:
+    users: dict[str, list[Obj]] = {}
+    for pod in (*scene.unbound, *scene.starting):
+        for name in _claim_names(pod):
+            users.setdefault(name, []).append(pod)
+    for name, pods in users.items():
+        if (pods := scene.unexplained(pods)) and (finding := _explain(scene, name, pods)):
+            yield finding
+    yield from _mounts(scene)
+
+
+def _explain(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
+    claim = scene.snapshot.find(kinds.VOLUME_CLAIM, name)
+    if claim is None:
+        return _missing(scene, name, pods)
+    if dig(claim, "status", "phase") != "Bound":
+        return _unbound(scene, claim, pods)
+    return _access_mode(scene, claim, pods)
+
+
+def wrong_zone(pods: list[Obj]) -> Finding | None:
+    message = _verdict(pods[0])
+    if not any(words in message for words in _WRONG_ZONE):
+        return None
+    return Finding(
+        "volume-zone",
+        f"{who(pods)} cannot be placed: no node with room can reach the volume of claim "
+        f"{some(_claim_names(pods[0]))}, which is tied to another zone or node.",
+        "Run where the volume is, or use a new claim whose storage class is WaitForFirstConsumer.",
+        True,
+        (Evidence(ref_of(pods[0]), quote(message, 800)),),
+        refs(pods),
+    )
+
+
+def _missing(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
+    said = f'persistentvolumeclaim "{name}" not found'
+    age = max(map(scene.age, pods))
+    if said not in _verdict(pods[0]) or age < _JUST_MADE:
+        return None
+    return Finding(
+        "missing-volume",
+        f"{who(pods)} cannot be placed: the volume claim {name} does not exist.",
+        f"Create it in namespace {scene.snapshot.namespace}, or correct the name.",
+        age < _SURE_AFTER,
+        (Evidence(ref_of(pods[0]), said),),
+        refs(pods),
+    )
+
+
+def _unbound(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
+    snapshot, name = scene.snapshot, name_of(claim)
+    class_name = claim["spec"].get("storageClassName")
+    storage_class = snapshot.find(kinds.STORAGE_CLASS, class_name or "")
+    event = scene.last_event(claim, "ProvisioningFailed", "FailedBinding")
+    evidence = (event_evidence(event) if event else Evidence(ref_of(claim), "not Bound"),)
+    message = (event or {}).get("message", "")
+    classes_known = kinds.STORAGE_CLASS in snapshot.objects
+    absent = storage_class is None if classes_known else f'"{class_name}" not found' in message
+    # A class name may also just pair a claim with a volume made by hand.
+    if class_name and absent and event:
+        known = some(sorted(map(name_of, snapshot.all(kinds.STORAGE_CLASS))), 6)
+        return Finding(
+            "missing-storage-class",
+            f"The volume claim {name} asks for the storage class {class_name}, "
+            "which does not exist.",
+            f"Make the claim again with one that does{f': {known}' if known else ''}.",
+            scene.age(claim) < _SURE_AFTER,
+            evidence,
+            refs(pods),
+        )
+    late = dig(storage_class, "volumeBindingMode") == "WaitForFirstConsumer"
+    asked = "volume.kubernetes.io/selected-node" in annotations_of(claim)
+    if not event and not asked and (late or not classes_known):
+        return None  # the claim may be waiting for the pod, not the pod for the claim
+    waited = min(scene.age(claim), max(map(scene.age, pods)))
+    if not event and waited < _SLOW_PROVISIONER:
+        return None
+    provisioner = dig(storage_class, "provisioner", default="its provisioner")
+    return Finding(
+        "volume-unbound",
+        f"{who(pods)} cannot be placed until the volume claim {name} is bound: "
+        + (
+            f"{quote(message)}."
+            if event
+            else f"{provisioner} has been silent for {duration(waited)}."
+        ),
+        "Check that the storage class has a working provisioner, and that it offers the claim's "
+        "size and access mode.",
+        True,
+        evidence,
+        refs(pods),
+    )
+
+
+def _access_mode(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
+    modes = dig(claim, "status", "accessModes") or claim["spec"].get("accessModes") or ()
+    if "ReadWriteMany" in modes or "ReadOnlyMany" in modes:
+        return None
+    blocked = {ref_of(pod): message for pod in pods if (message := _in_use(scene, pod))}
+    if not blocked:
+        return None
+    sharers = [pod for pod in scene.live if name_of(claim) in _claim_names(pod)]
+    # With one user, the volume is merely on its way from the node of an earlier pod.
+    shared = len(sharers) > 1 and len({node_of(pod) for pod in sharers}) > 1
+    stuck = [pod for pod in pods if ref_of(pod) in blocked]
+    return Finding(
+        "volume-access-mode",
+        f"{who(stuck)} cannot use the volume claim {name_of(claim)}: it is {some(modes)}, and "
+        f"{'another pod of this workload' if shared else 'another pod'} has it.",
+        "Use a ReadWriteMany claim for a volume that several nodes share.",
+        not shared,
+        (Evidence(ref_of(stuck[0]), quote(blocked[ref_of(stuck[0])])),),
+        refs(stuck),
+    )
+
+
+def _in_use(scene: Scene, pod: Obj) -> str:
+    message = (scene.mount_failure(pod) or {}).get("message", "") if node_of(pod) else _verdict(pod)
+    return message if "Multi-Attach" in message or "ReadWriteOncePod" in message else ""
+
+
+def _mounts(scene: Scene) -> Iterator[Finding]:
+    failing = [
+        (pod, event)
+        for pod in scene.starting
+        if (event := scene.mount_failure(pod))
+        and scene.now - first_seen(event) >= _SLOW_MOUNT
+        # Seen on healthy nodes whenever the API server is slow.
+        and "failed to sync" not in event.get("message", "")
+    ]
+    if failing:
+        pods, event = [pod for pod, _ in failing], failing[0][1]
+        yield Finding(
+            "volume-mount",
+            f"{who(pods)} cannot mount a volume on node {node_of(pods[0])}: "
+            f"{quote(event.get('message', ''))}.",
+            "Check the volume's source, and the storage driver on that node.",
+            True,
+            (event_evidence(event),),
+            refs(pods),
+        )
+
+
+def _claim_names(pod: Obj) -> list[str]:
+    return [
+        volume["persistentVolumeClaim"]["claimName"]
+        if "persistentVolumeClaim" in volume
+        else f"{name_of(pod)}-{volume['name']}"
+        for volume in pod["spec"].get("volumes") or ()
+        if "persistentVolumeClaim" in volume or "ephemeral" in volume
+    ]
+
+
+def _verdict(pod: Obj) -> str:
+    return str(condition(pod, "PodScheduled").get("message", ""))
