@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.standins.fixtures import stacks, webhook_server  # noqa: F401
 from e2e.support import shared
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind

@@ -17,7 +17,8 @@ from e2e.support import (
 from launcher.kube import kinds
 from launcher.kube.labels import DOMAIN_UID
 from launcher.kube.objects import dig, is_deleting, labels_of, name_of
-from launcher.sandbox.addons import DRIVER_CONTROLLER, DRIVER_NAMESPACE
+from launcher.sandbox.addons import DRIVER_CONTROLLER
+from launcher.sandbox.settings import DRIVER_NAMESPACE
 
 
 def status(api, namespace, name="domain"):

@@ -3,9 +3,8 @@
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.labels import CHANNEL_DRIVER
-from launcher.sandbox.settings import Settings
+from launcher.sandbox.settings import DRIVER_NAMESPACE, Settings
 
-DRIVER_NAMESPACE = "nvidia-dra-driver-gpu"
 DRIVER_CONTROLLER = "nvidia-dra-driver-gpu-controller"
 CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 DOMAIN_CRD = "computedomains.resource.nvidia.com"

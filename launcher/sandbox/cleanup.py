@@ -9,17 +9,17 @@ from launcher.kube.objects import name_of
 from launcher.sandbox.waiting import in_parallel
 
 
-def delete_all(api: Api, kind: Kind, namespace: str | None = None, **query: str) -> None:
+def delete_all(api: Api, kind: Kind, namespace: str | None = None) -> None:
     options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
-    api.request("DELETE", path_of(kind, namespace), options, query=query)
+    api.request("DELETE", path_of(kind, namespace), options)
 
 
 def force_delete(api: Api, objects: list[Obj]) -> None:
     in_parallel(lambda obj: api.delete(obj, grace=0), objects)
-    drop_finalizers(api, objects)
+    _drop_finalizers(api, objects)
 
 
-def drop_finalizers(api: Api, objects: Iterable[Obj]) -> None:
+def _drop_finalizers(api: Api, objects: Iterable[Obj]) -> None:
     def drop(obj: Obj) -> None:
         metadata = obj["metadata"]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": None}}

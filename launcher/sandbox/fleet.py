@@ -14,10 +14,8 @@ from launcher.kube.pods import Occupant, node_of
 from launcher.kube.resources import GPU
 from launcher.sandbox import hardware
 from launcher.sandbox.cleanup import delete_all, force_delete
+from launcher.sandbox.settings import OTHER_TEAM
 from launcher.sandbox.waiting import in_parallel, wait_for
-
-OTHER_TEAM = "other-team"
-"""The namespace of the pods that `fill_rack` makes."""
 
 
 class Fleet:

@@ -24,12 +24,14 @@ from launcher.sandbox import addons, crds, programs
 from launcher.sandbox.controller import Controller
 from launcher.sandbox.errors import SandboxError
 from launcher.sandbox.faults import Faults, check_behavior
-from launcher.sandbox.fleet import OTHER_TEAM, Fleet
+from launcher.sandbox.fleet import Fleet
 from launcher.sandbox.folder import RESTART_REQUEST, supervisor_of
 from launcher.sandbox.install import control_plane_binaries
 from launcher.sandbox.settings import (
+    DRIVER_NAMESPACE,
     DRIVER_VERSION,
     LIFELIKE,
+    OTHER_TEAM,
     SETTINGS_NAME,
     SETTINGS_NAMESPACE,
     DomainMode,
@@ -118,7 +120,7 @@ class Sandbox(Fleet, Faults):
     def reset(self, extra_crds: _Crds = ()) -> None:
         """Go back to the CPU nodes alone: elastic mode, no delays, no faults, no controllers.
 
-        Of further CRDs, exactly `extra_crds` are there afterwards. Workloads are left alone.
+        `extra_crds` take the place of those from `install_crds`. Workloads are left alone.
         """
         self.stop_controllers()
         definitions = self._driver_crds | crds.load(extra_crds)
@@ -255,7 +257,7 @@ class Sandbox(Fleet, Faults):
         crds.install(self.api, self._driver_crds)
         data = self._first.dump()
         self.api.create(kinds.CONFIG_MAP.new(SETTINGS_NAME, SETTINGS_NAMESPACE, data=data))
-        in_parallel(self.add_namespace, ["default", OTHER_TEAM, addons.DRIVER_NAMESPACE])
+        in_parallel(self.add_namespace, ["default", OTHER_TEAM, DRIVER_NAMESPACE])
         self._install_addons(self._first)
         self._reset_nodes()
         for number in range(1, self._racks + 1):
@@ -265,7 +267,7 @@ class Sandbox(Fleet, Faults):
         running = "status.phase=Running"
         until(
             "its first pod",
-            lambda: self.api.list(kinds.POD, addons.DRIVER_NAMESPACE, fields=running),
+            lambda: self.api.list(kinds.POD, DRIVER_NAMESPACE, fields=running),
         )
 
     def _connect(self, folder: Path) -> None:

@@ -14,6 +14,9 @@ from launcher.kube.objects import dig, labels_of, name_of
 
 SETTINGS_NAME = "launcher-sandbox"
 SETTINGS_NAMESPACE = "kube-system"
+DRIVER_NAMESPACE = "nvidia-dra-driver-gpu"
+OTHER_TEAM = "other-team"
+"""The namespace of the pods that `fill_rack` makes."""
 
 DomainMode = Literal["barrier", "elastic"]
 DRIVER_VERSION = "0.4.0"
@@ -65,9 +68,13 @@ class Rule:
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def matches(self, obj: Obj) -> bool:
+        namespace = obj["metadata"].get("namespace", "")
+        # A fault meant for "any pod" must not be spent on the sandbox's own.
+        if self.namespace == "*" and namespace in (DRIVER_NAMESPACE, OTHER_TEAM):
+            return False
         return (
             fnmatchcase(name_of(obj), self.name)
-            and fnmatchcase(obj["metadata"].get("namespace", ""), self.namespace)
+            and fnmatchcase(namespace, self.namespace)
             and fnmatchcase(dig(obj, "spec", "nodeName", default=""), self.node)
             and self.labels.items() <= labels_of(obj).items()
         )

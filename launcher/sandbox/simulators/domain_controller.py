@@ -5,7 +5,8 @@ from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CHANNEL_DRIVER, DOMAIN_UID
 from launcher.kube.objects import is_deleting, labels_of, name_of
-from launcher.sandbox.addons import CHANNEL_CLASS, DRIVER_NAMESPACE
+from launcher.sandbox.addons import CHANNEL_CLASS
+from launcher.sandbox.settings import DRIVER_NAMESPACE
 from launcher.sandbox.simulators.base import Clock, Simulator, World
 from launcher.sandbox.simulators.domain_plugin import DomainPlugin
 
