@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.standins.fixtures import stacks, webhook_server  # noqa: F401
+from e2e.standins.fixtures import kept_crds, stacks, webhook_server  # noqa: F401
 from e2e.support import shared
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind
@@ -80,6 +80,7 @@ def sandbox(request, session_sandbox):
     """Three CPU nodes and no racks, in elastic mode, with no delays. Jobs run until finished."""
     markers = request.node.iter_markers("crds")
     sources = [shared("crds", path) for marker in markers for path in marker.args]
+    sources += kept_crds(request)
     session_sandbox.sandbox.reset(sources)
     log = session_sandbox.sandbox.kubeconfig.with_name("simulators.log")
     logged = log.stat().st_size
