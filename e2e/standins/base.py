@@ -118,7 +118,7 @@ class StandIn:
     def create(self, obj: Obj, owner: Obj | None = None) -> Obj:
         obj = copy.deepcopy(obj)
         if owner:
-            reference = owner_reference(owner) | {"controller": True}
+            reference = owner_reference(owner) | {"controller": True, "blockOwnerDeletion": True}
             obj["metadata"] |= {"namespace": namespace_of(owner), "ownerReferences": [reference]}
         return self.remember(self.api.create(obj))
 
@@ -145,9 +145,11 @@ class StandIn:
             return obj
         return self.patch(obj, {"status": fields}, "status")
 
-    def event(self, about: Obj, reason: str, message: str, kind: str = "Normal") -> None:
-        """Once for each object, reason and message."""
-        if (key := (about["metadata"]["uid"], reason, message)) in self._emitted:
+    def event(
+        self, about: Obj, reason: str, message: str, kind: str = "Normal", occasion: str = ""
+    ) -> None:
+        """Once for each object, reason, message and occasion."""
+        if (key := (about["metadata"]["uid"], reason, message, occasion)) in self._emitted:
             return
         self._emitted.add(key)
         namespace, now = namespace_of(about) or "default", format_time(time.time())
@@ -227,6 +229,13 @@ def conditions_of(obj: Obj) -> list[Obj]:
 def headless_service(name: str, selector: dict) -> Obj:
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
     return kinds.SERVICE.new(name, spec=spec)
+
+
+def prepend_env(pod_spec: Obj, values: dict[str, str]) -> None:
+    """Put these first in every container, so that later entries can use them."""
+    for container in (*pod_spec.get("initContainers", ()), *pod_spec["containers"]):
+        rest = [entry for entry in container.get("env", ()) if entry["name"] not in values]
+        container["env"] = [*({"name": k, "value": v} for k, v in values.items()), *rest]
 
 
 def _version(obj: Obj) -> int:
