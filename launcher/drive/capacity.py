@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.drive.autoscalers import ROUTES
-from launcher.drive.autoscalers.demand import Room, pods_by_role
+from launcher.drive.autoscalers.demand import Supply, pods_by_role
 from launcher.drive.autoscalers.route import IN_SIGHT, Signal
 from launcher.drive.pauses import pause
 from launcher.findings import Evidence, Finding
@@ -47,7 +47,7 @@ def capacity_finding(launch: Launch, snapshot: Snapshot, now: float) -> Finding 
     if request is None or not request.pods:
         return request.why if request else None
     signal = ROUTES[request.route].signal(launch, request, snapshot, now)
-    return _waiting_for(launch, request, signal, Room(launch, snapshot))
+    return _waiting_for(launch, request, signal, Supply(launch, snapshot))
 
 
 def _begin(
@@ -57,12 +57,12 @@ def _begin(
     snapshot: Snapshot,
     now: float,
 ) -> CapacityRequest:
-    room = Room(launch, snapshot)
+    supply = Supply(launch, snapshot)
     request = replace(
         request,
         attempt=launch.next_number(),
         needed=pods_by_role(launch, wanted),
-        pods=room.demand(wanted),
+        pods=supply.demand(wanted),
         asked=now,
         moved=0.0,
         heard=0.0,
@@ -74,8 +74,8 @@ def _begin(
     return replace(
         request,
         deadline=deadline,
-        nodes=_count_nodes(launch, request, room),
-        unfit=len(room.unfit(_shapes(launch, request))),
+        nodes=_count_nodes(launch, request, supply),
+        unfit=len(supply.unfit(_shapes(launch, request))),
     )
 
 
@@ -87,8 +87,8 @@ def _follow(
     now: float,
 ) -> CapacityRequest:
     route, timing = ROUTES[request.route], launch.workload.timing
-    signal, room = route.signal(launch, request, snapshot, now), Room(launch, snapshot)
-    request = _with_progress(launch, request, signal, room, now)
+    signal, supply = route.signal(launch, request, snapshot, now), Supply(launch, snapshot)
+    request = _with_progress(launch, request, signal, supply, now)
     if signal.verdict == "ignored":
         if route.fallback and launch.choices.options.get(IN_SIGHT):
             return _begin(launch, replace(request, route=route.fallback), wanted, snapshot, now)
@@ -97,11 +97,11 @@ def _follow(
         return _fail(launch, request, signal.finding, now)
     if sum(request.pods.values()) - signal.refused < _least_useful(launch, request, wanted):
         return _spend(launch, request, signal.finding, now)
-    starting = _starting(launch, request, room)
-    if signal.verdict == "limit" and not starting:
-        return _spend(launch, request, signal.finding, now)
-    if not starting and _has_arrived(launch, request, room):
-        return _fail(launch, request, _scattered(launch, request, room), now)
+    starting = _starting(launch, request, supply)
+    if signal.verdict == "limit" and (not starting or now >= request.deadline):
+        return _spend(launch, request, starting or signal.finding, now)
+    if not starting and _has_arrived(launch, request, supply):
+        return _fail(launch, request, _scattered(launch, request, supply), now)
     if now >= request.deadline:
         if not (request.moved or signal.finding or starting):
             return _spend(launch, request, _unanswered(request, now), now)
@@ -123,9 +123,9 @@ def _follow(
 
 
 def _with_progress(
-    launch: Launch, request: CapacityRequest, signal: Signal, room: Room, now: float
+    launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply, now: float
 ) -> CapacityRequest:
-    wait, nodes = launch.workload.timing.capacity_wait, _count_nodes(launch, request, room)
+    wait, nodes = launch.workload.timing.capacity_wait, _count_nodes(launch, request, supply)
     if signal.progress <= request.heard and nodes <= request.nodes:
         return request
     if now < request.moved + wait / 10:
@@ -164,8 +164,10 @@ def _shapes(launch: Launch, request: CapacityRequest) -> list[Shape]:
     return [launch.shapes[role] for role in request.pods]
 
 
-def _count_nodes(launch: Launch, request: CapacityRequest, room: Room) -> int:
-    return len({node.name for shape in _shapes(launch, request) for node in room.candidates(shape)})
+def _count_nodes(launch: Launch, request: CapacityRequest, supply: Supply) -> int:
+    return len(
+        {node.name for shape in _shapes(launch, request) for node in supply.candidates(shape)}
+    )
 
 
 def _least_useful(launch: Launch, request: CapacityRequest, wanted: Sequence[Replica]) -> int:
@@ -175,12 +177,12 @@ def _least_useful(launch: Launch, request: CapacityRequest, wanted: Sequence[Rep
     return base or min(launch.shapes[replica.role].pods for replica in asked)
 
 
-def _has_arrived(launch: Launch, request: CapacityRequest, room: Room) -> bool:
+def _has_arrived(launch: Launch, request: CapacityRequest, supply: Supply) -> bool:
     """Whether there is room for all that was asked for, racks aside."""
     shapes = _shapes(launch, request)
     gpus = sum(shape.gpus * request.pods[shape.role] for shape in shapes)
     own_nodes = sum(request.pods[shape.role] for shape in shapes if shape.claims)
-    free = {shape.role: room.equipped_slots(shape) for shape in shapes}
+    free = {shape.role: supply.equipped_slots(shape) for shape in shapes}
     return (
         bool(request.moved)
         and all(free[role] >= count for role, count in request.pods.items())
@@ -189,8 +191,10 @@ def _has_arrived(launch: Launch, request: CapacityRequest, room: Room) -> bool:
     )
 
 
-def _waiting_for(launch: Launch, request: CapacityRequest, signal: Signal, room: Room) -> Finding:
-    if finding := _starting(launch, request, room) or signal.finding:
+def _waiting_for(
+    launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply
+) -> Finding:
+    if finding := _starting(launch, request, supply) or signal.finding:
         return finding
     return Finding(
         "nodes-requested",
@@ -201,9 +205,9 @@ def _waiting_for(launch: Launch, request: CapacityRequest, signal: Signal, room:
     )
 
 
-def _starting(launch: Launch, request: CapacityRequest, room: Room) -> Finding | None:
+def _starting(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding | None:
     """Nodes that have joined but cannot be used yet."""
-    lacks, unfit = room.tainted(_shapes(launch, request)), room.unfit(_shapes(launch, request))
+    lacks, unfit = supply.tainted(_shapes(launch, request)), supply.unfit(_shapes(launch, request))
     if len(unfit) > request.unfit:
         lacks = unfit | lacks
     if not lacks:
@@ -242,12 +246,12 @@ def _late(launch: Launch, request: CapacityRequest, signal: Signal) -> Finding:
     )
 
 
-def _scattered(launch: Launch, request: CapacityRequest, room: Room) -> Finding:
+def _scattered(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding:
     shape = max(_shapes(launch, request), key=lambda shape: shape.pods)
     return Finding(
         "nodes-scattered",
         f"The nodes came, but not in racks that fit the run: there is room for "
-        f"{room.equipped_slots(shape)} pods, and a {shape.role} replica needs {shape.pods} in "
+        f"{supply.equipped_slots(shape)} pods, and a {shape.role} replica needs {shape.pods} in "
         "one rack.",
         "Autoscalers know nothing of racks. Give each rack a node group or NodePool of its own, "
         "and pick one with `node_selector`.",

@@ -5,6 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+from launcher.diagnose.stacks import (
+    cluster_autoscaler,
+    coscheduling,
+    dynamo,
+    grove,
+    jobset,
+    kai,
+    karpenter,
+    kueue,
+    lws,
+    trainer,
+    volcano,
+)
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot
@@ -18,4 +31,16 @@ class Stack(Protocol):
     def findings(self, snapshot: Snapshot, now: float) -> Iterable[Finding]: ...
 
 
-STACKS: tuple[Stack, ...] = ()
+STACKS: tuple[Stack, ...] = (
+    dynamo,
+    grove,
+    lws,
+    trainer,
+    jobset,
+    kueue,
+    kai,
+    volcano,
+    coscheduling,
+    cluster_autoscaler,
+    karpenter,
+)

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from launcher.findings import Evidence, Finding
+from launcher.diagnose.scene import last_seen
+from launcher.diagnose.words import event_evidence, quote
+from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, is_deleting, labels_of, name_of, parse_time
 from launcher.kube.pods import is_finished, node_of
 from launcher.kube.snapshot import Snapshot
+from launcher.words import count
 
 Meaning = Literal["claims", "mismatch", "limit", "out-of-stock", "backoff", "coming"]
 REFUSALS: tuple[Meaning, ...] = ("claims", "mismatch", "limit")
@@ -36,18 +39,11 @@ class Answer:
     def order(self) -> tuple[float, int]:
         """Timestamps are whole seconds, so the order of writing breaks ties."""
         version = str(dig(self.event, "metadata", "resourceVersion", default=""))
-        last = dig(self.event, "series", "lastObservedTime") or self.event.get("lastTimestamp")
-        return parse_time(last) or self.first_given, int(version) if version.isdecimal() else 0
+        return last_seen(self.event), int(version) if version.isdecimal() else 0
 
     @property
     def first_given(self) -> float:
         return parse_time(self.event.get("firstTimestamp") or self.event.get("eventTime"))
-
-    @property
-    def evidence(self) -> Evidence:
-        about = self.event["involvedObject"]
-        detail = f"{self.event.get('reason')}: {self.event.get('message')}"
-        return Evidence(f"{about.get('kind')}/{about.get('name')}", detail)
 
 
 Reader = Callable[[Obj, Obj], Answer | None]
@@ -94,14 +90,14 @@ def _lacks_a_node(pod: Obj) -> bool:
 
 
 def explain(answer: Answer, pods: Sequence[str]) -> Finding:
-    who, reason = answer.autoscaler, answer.reason.rstrip(".")
-    count = f"{len(pods)} pod{'' if len(pods) == 1 else 's'}"
-    evidence, subjects = (answer.evidence,), tuple(f"Pod/{name}" for name in pods)
+    who, reason = answer.autoscaler, quote(answer.reason)
+    these = count(len(pods), "pod")
+    evidence, subjects = (event_evidence(answer.event),), tuple(f"Pod/{name}" for name in pods)
     match answer.meaning:
         case "coming":
             return Finding(
                 "nodes-coming",
-                f"{who} is adding nodes for {count}; they are on the way.",
+                f"{who} is adding nodes for {these}; they are on the way.",
                 "Wait. GPU nodes often take 10 to 15 minutes to join.",
                 True,
                 evidence,
@@ -110,7 +106,7 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
         case "backoff":
             return Finding(
                 "autoscaler-backoff",
-                f"{who} is backing off after a failed scale-up, and adds no nodes for {count} "
+                f"{who} is backing off after a failed scale-up, and adds no nodes for {these} "
                 "until that ends. The cloud is probably out of stock or quota.",
                 "Wait: a backoff lasts 5 to 30 minutes. The cloud's error is in the ConfigMap "
                 "kube-system/cluster-autoscaler-status.",
@@ -121,7 +117,7 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
         case "out-of-stock":
             return Finding(
                 "out-of-stock",
-                f"{who} finds no machines on offer for {count}: {reason}.",
+                f"{who} finds no machines on offer for {these}: {reason}.",
                 "Try again later, or allow another zone, reservation or capacity type.",
                 True,
                 evidence,
@@ -130,7 +126,7 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
         case "limit":
             return Finding(
                 "autoscaler-limit",
-                f"{who} is at its limit and adds no nodes for {count}: {reason}.",
+                f"{who} is at its limit and adds no nodes for {these}: {reason}.",
                 "Have the limit raised, ask for fewer nodes, or wait for other work to end.",
                 True,
                 evidence,
@@ -139,7 +135,7 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
         case "claims":
             return Finding(
                 "autoscaler-claims",
-                f"No scale-up began for {count}. The likely cause is their resource claims: "
+                f"No scale-up began for {these}. The likely cause is their resource claims: "
                 f"{who} cannot tell which devices a new node would offer.",
                 "Bring the nodes up first, with pods that have no claims or by resizing the "
                 "pool. A run that launcher starts does this by itself.",
@@ -150,7 +146,7 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
         case "mismatch":
             return Finding(
                 "autoscaler-mismatch",
-                f"{who} knows no kind of node that would take {count}: {reason}.",
+                f"{who} knows no kind of node that would take {these}: {reason}.",
                 "Check the node group's template or the NodePool against the pods' GPUs, "
                 "selectors and tolerations. An empty group must declare its GPUs and labels.",
                 False,

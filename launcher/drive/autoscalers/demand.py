@@ -10,45 +10,37 @@ from launcher.drive.autoscalers.template import placement
 from launcher.kube import labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import labels_of
-from launcher.kube.pods import Occupant
 from launcher.kube.snapshot import Snapshot
+from launcher.plan.fleet import Need, free_rooms
 from launcher.plan.launch import Launch, Replica
 from launcher.plan.shapes import Shape
 
 
-class Room:
+class Supply:
     """The free room as an autoscaler counts it, with the run's placeholders taken as gone."""
 
     def __init__(self, launch: Launch, snapshot: Snapshot) -> None:
         self._launch, self._snapshot = launch, snapshot
-        own = (Occupant.parse(p) for p in snapshot.pods if labels.PLACEHOLDER not in labels_of(p))
-        self._used: dict[str, Counter[str]] = defaultdict(Counter)
-        for occupant in (*(snapshot.occupants or ()), *own):
-            if occupant and occupant.node:
-                self._used[occupant.node].update(occupant.requests)
+        real = [pod for pod in snapshot.pods if labels.PLACEHOLDER not in labels_of(pod)]
+        self._rooms = free_rooms(snapshot, real)
+        self._candidates: dict[str, list[Node]] = {}
 
     def candidates(self, shape: Shape) -> list[Node]:
         """The nodes that are meant for this role, in whatever state."""
-        spec = placement(self._launch, shape)
-        return [
-            node
-            for node in (self._snapshot.nodes or {}).values()
-            if (not shape.gpus or _is_gpu_node(node))
-            and node.selected_by(spec)
-            and all(taint.is_passing for taint in node.untolerated(spec))
-        ]
+        if shape.role not in self._candidates:
+            need = Need(shape.requests, pod_specs=(placement(self._launch, shape),))
+            nodes = (room.node for room in self._rooms.values())
+            self._candidates[shape.role] = [
+                node
+                for node in nodes
+                if (not shape.gpus or _is_gpu_node(node)) and need.suits(node)
+            ]
+        return self._candidates[shape.role]
 
     def slots(self, shape: Shape, node: Node) -> int:
         """How many of the role's stand-ins the node could take."""
-        if not node.in_service:
-            return 0
-        used = self._used.get(node.name, {})
-        fit = min(
-            (node.allocatable.get(name, 0) - used.get(name, 0)) // amount
-            for name, amount in shape.requests.items()
-            if amount
-        )
-        return max(min(fit, 1) if shape.claims else fit, 0)
+        fit = self._rooms[node.name].space_for(Need(shape.requests))
+        return min(fit, 1) if shape.claims else fit
 
     def is_equipped(self, shape: Shape, node: Node) -> bool:
         """Whether the rack label and the channel, which a new node gets last, are there."""

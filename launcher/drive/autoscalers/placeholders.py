@@ -13,6 +13,7 @@ from launcher.diagnose.stacks.autoscaling import (
     explain,
     is_unplaced,
 )
+from launcher.diagnose.words import quote
 from launcher.drive.autoscalers.route import Route, Signal
 from launcher.drive.autoscalers.template import request_labels, request_name, stand_in
 from launcher.findings import Evidence, Finding
@@ -94,7 +95,8 @@ class Placeholders(Route):
             return Signal("retry", finding(short))
         missing = sum(request.pods.values()) - len(pods)
         blocked = _blocked(jobs, snapshot) if missing > 0 else None
-        lacking = len(refused) + (missing if blocked else 0)
+        # A pod whose promised node has a taint unknown to the autoscaler is refused a second one.
+        lacking = len(refused - promised.keys()) + (missing if blocked else 0)
         if refused or (blocked and not waiting):
             if waiting == set(refused):
                 return Signal("limit", finding(refused) or blocked, progress, lacking, held)
@@ -135,7 +137,7 @@ def _blocked(jobs: list[Obj], snapshot: Snapshot) -> Finding | None:
     """Why a Job has not made all its pods, where that is more than slowness."""
     by_uid = {job["metadata"].get("uid"): job for job in jobs}
     reasons = [
-        Evidence(ref_of(job), event.get("message", ""))
+        Evidence(ref_of(job), quote(event.get("message", "")))
         for event in snapshot.events
         if event.get("reason") == "FailedCreate"
         and (job := by_uid.get(dig(event, "involvedObject", "uid")))

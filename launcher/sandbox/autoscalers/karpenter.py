@@ -1,0 +1,148 @@
+"""Karpenter: one NodeClaim for each node, and no help for a pod that has a resource claim."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.nodes import required_node_terms
+from launcher.kube.objects import dig, format_time, name_of
+from launcher.sandbox import hardware
+from launcher.sandbox.autoscalers.base import Autoscaler
+from launcher.sandbox.autoscalers.cloud import JOINED, SET_UP, Machine
+from launcher.sandbox.autoscalers.options import Pool
+from launcher.sandbox.autoscalers.packing import REQUIRED, Bin, pack, place
+
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool")
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim")
+
+_NOMINATION_BURST = 10
+_NO_CLAIMS = (
+    "pod has Dynamic Resource Allocation requirements that are not yet supported by Karpenter"
+)
+_STAGES = {"Launched": 0, "Registered": JOINED, "Initialized": SET_UP}
+
+
+class Karpenter(Autoscaler):
+    source = "karpenter"
+    pool_label = "karpenter.sh/nodepool"
+    protection = ("karpenter.sh/do-not-disrupt", "true")
+
+    def setup(self) -> None:
+        self._pools: dict[str, Pool] = {}
+        self._claims: dict[str, tuple[Obj, list[bool]]] = {}
+        super().setup()
+
+    def scale_up(self, pods: list[Obj], bins: dict[str, Bin]) -> None:
+        left, nominated = [], []
+        for pod in pods:
+            if pod["spec"].get("resourceClaims"):
+                self._refuse(pod, _NO_CLAIMS)
+            elif found := place(pod, bins.values()):
+                nominated.append((pod, found.node.name))
+            else:
+                left.append(pod)
+        for pool in self.config.pools:
+            if left and not self.is_closed(pool):
+                launched = self._launch(pool, left)
+                nominated += launched
+                helped = {id(pod) for pod, _ in launched}
+                left = [pod for pod in left if id(pod) not in helped]
+        # These events are rate limited, so a rack's pods do not all get one.
+        for pod, name in nominated[:_NOMINATION_BURST]:
+            target = f"nodeclaim/{name}" if name in self.cloud.starting else f"node/{name}"
+            self.tell(pod, "Nominated", f"Pod should schedule on: {target}")
+        for pod in left:
+            self._refuse(pod, "; ".join(self._error(pool, pod) for pool in self.config.pools))
+
+    def out_of_stock(self, pool: Pool, machines: Sequence[Machine]) -> None:
+        """The pods are told nothing now. The provider hides the offering for a while."""
+        self.closed_until[pool.name] = self.now + self.config.backoff
+        for machine in machines:
+            if machine.name in self._claims:
+                claim, _ = self._claims.pop(machine.name)
+                message = f"NodeClaim {machine.name} event: insufficient capacity"
+                self.record(
+                    claim, "InsufficientCapacityError", message, source=self.source, warning=True
+                )
+                self.api.delete(claim)
+
+    def evicting(self, pod: Obj) -> None:
+        self.tell(pod, "Evicted", "Evicted pod: Underutilized")
+
+    def publish(self) -> None:
+        for pool in self.config.pools:
+            if self._pools.get(pool.name) != pool:
+                template = {"metadata": {"labels": pool.labels}, "spec": _claim_spec(pool)}
+                spec = {"template": template, "limits": {"nodes": str(pool.max_nodes)}}
+                self.api.apply(NODE_POOL.new(pool.name, spec=spec))
+                self._pools[pool.name] = pool
+        for machine in self.cloud.starting.values():
+            self._publish_claim(machine)
+        for name in self._claims.keys() - self.cloud.starting.keys():
+            if not self.nodes.get(f"/{name}"):
+                self.api.delete(self._claims.pop(name)[0])
+
+    def _publish_claim(self, machine: Machine) -> None:
+        if machine.name not in self._claims:
+            metadata = {"labels": {self.pool_label: machine.pool}}
+            spec = _claim_spec(self._pools[machine.pool])
+            claim = self.api.apply(NODE_CLAIM.new(machine.name, metadata=metadata, spec=spec))
+            self._claims[machine.name] = claim, [False] * len(_STAGES)
+        claim, before = self._claims[machine.name]
+        reached = [machine.stage >= stage and not machine.doomed for stage in _STAGES.values()]
+        if reached != before:
+            conditions = [
+                {
+                    "type": kind,
+                    "status": "True" if done else "Unknown",
+                    "reason": kind if done else "AwaitingReconciliation",
+                    "message": "",
+                    "lastTransitionTime": format_time(self.now),
+                }
+                for kind, done in zip(_STAGES, reached, strict=True)
+            ]
+            status = {"status": {"conditions": conditions}}
+            self.api.patch(NODE_CLAIM, name_of(claim), None, status, subresource="status")
+            self._claims[machine.name] = claim, reached
+
+    def _launch(self, pool: Pool, pods: list[Obj]) -> list[tuple[Obj, str]]:
+        """The pods that get a new node, each with its name."""
+        template = self.template(pool)
+        if not (bins := pack(pods, lambda: Bin(template), pool.max_nodes - self.size(pool))):
+            return []
+        if not (machines := self.cloud.order(pool, len(bins), self.nodes.values(), self.now)):
+            self.out_of_stock(pool, ())
+        return [(pod, m.name) for each, m in zip(bins, machines, strict=False) for pod in each.pods]
+
+    def _error(self, pool: Pool, pod: Obj) -> str:
+        template, spec = self.template(pool), pod["spec"]
+        objection = Bin(template).objection(pod)
+        if objection is None:
+            if self.is_closed(pool):
+                return "no instance type has the required offering"
+            return f'node limits have been exhausted for nodepool "{pool.name}"'
+        if taints := template.untolerated(spec):
+            return f"did not tolerate taint (taint={taints[0]})"
+        if objection.startswith("Insufficient"):
+            return "no instance type has enough resources"
+        keys = [
+            *spec.get("nodeSelector", ()),
+            *(r["key"] for t in required_node_terms(spec) for r in t.get("matchExpressions", ())),
+            *(t["topologyKey"] for t in dig(spec, "affinity", "podAffinity", REQUIRED, default=())),
+        ]
+        if unknown := [key for key in keys if key not in template.labels]:
+            return f'incompatible requirements, label "{unknown[0]}" does not have known values'
+        return "incompatible requirements"
+
+    def _refuse(self, pod: Obj, error: str) -> None:
+        self.tell(pod, "FailedScheduling", f"Failed to schedule pod, {error}", warning=True)
+
+
+def _claim_spec(pool: Pool) -> Obj:
+    return {
+        "nodeClassRef": {"group": "sandbox.rack-launcher", "kind": "NodeClass", "name": "gb200"},
+        "requirements": [{"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]}],
+        "taints": [hardware.taint(hardware.GPU_TAINT)],
+        "startupTaints": [hardware.taint(pool.startup_taint)] if pool.startup_taint else [],
+    }
