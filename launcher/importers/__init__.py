@@ -1,0 +1,8 @@
+"""Other projects' manifests: turning them into workloads, and finding what would stall them."""
+
+from launcher.importers.check import check_manifest
+from launcher.importers.convert import Imported, import_manifest
+from launcher.importers.source import Dropped
+from launcher.importers.writing import to_python, to_yaml
+
+__all__ = ["Dropped", "Imported", "check_manifest", "import_manifest", "to_python", "to_yaml"]

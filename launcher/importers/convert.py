@@ -1,0 +1,160 @@
+"""From a manifest to a workload."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+
+from launcher.importers.layout import Group, Layout
+from launcher.importers.manifest import Manifest
+from launcher.importers.placement import placement_fields
+from launcher.importers.readers import read_layouts
+from launcher.importers.roles import group_fields, hoist
+from launcher.importers.settings import Fields, checked
+from launcher.importers.source import Dropped
+from launcher.kube.labels import digest
+from launcher.spec.textfile import FilePath, printable
+from launcher.spec.values import MAX_NAME
+from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
+
+_ROLES = ("prefill", "decode", "frontend")
+
+
+@dataclass(frozen=True)
+class Imported:
+    workload: AnyWorkload
+    origin: str
+    """What it was made from, as `Kind/name`."""
+    dropped: tuple[Dropped, ...]
+    """Every part of the file that the workload does not carry."""
+    notes: tuple[str, ...]
+    """What the user should know or do before submitting it."""
+
+
+def import_manifest(path: FilePath, *, image: str | None = None) -> Imported:
+    """`image` is for pods that name none. Raises `Refused` for a shape launcher does not model."""
+    return convert(Manifest.read(path), image=image)
+
+
+def convert(manifest: Manifest, *, image: str | None = None) -> Imported:
+    layouts = read_layouts(manifest)
+    if refusals := [refusal for layout in layouts for refusal in layout.refusals]:
+        raise refusals[0]
+    if len(layouts) > 1 and not _are_roles_of_one_service(layouts):
+        raise layouts[1].top.unmodelled(
+            f"another workload beside it ({layouts[0].top.source.ref})",
+            "Put each in a file of its own. Only LeaderWorkerSets named for prefill and decode "
+            "are joined.",
+        )
+    first = layouts[0]
+    if len(layouts) == 1 and not first.training:
+        _name_roles(first)
+    fields: Fields = _port(layouts) if not first.training else {}
+    roles: dict[str, Fields] = {}
+    for layout in layouts:
+        _default_image(layout, image)
+        for name, value in (layout.fields | placement_fields(layout, manifest)).items():
+            if fields.setdefault(name, value) != value:
+                raise layout.top.unmodelled(f"a {name} of its own", "A workload has one.")
+        for group in layout.groups:
+            roles[group.role or ""] = group_fields(group, layout, manifest) | _counts(layout, group)
+        layout.top.at("metadata", "namespace").drop("choose the namespace when you submit")
+
+    fields |= _name(layouts)
+    workload: AnyWorkload
+    if first.training:
+        workload = checked(Training, fields | roles.popitem()[1], first.top)
+    else:
+        fields |= hoist(list(roles.values()))
+        if fields.get("engine") and roles.get("frontend") == {}:
+            del roles["frontend"]
+        workload = checked(Disaggregated, fields | roles, first.top)
+    _explain_the_rest(manifest, workload)
+    return Imported(
+        workload,
+        " and ".join(layout.top.source.ref for layout in layouts),
+        tuple(dropped for source in manifest.sources for dropped in source.dropped()),
+        tuple(dict.fromkeys(printable(note) for layout in layouts for note in layout.notes)),
+    )
+
+
+def _are_roles_of_one_service(layouts: list[Layout]) -> bool:
+    roles = sorted(layout.groups[0].role or "" for layout in layouts)
+    sets = all(layout.top["kind"].value == "LeaderWorkerSet" for layout in layouts)
+    return sets and roles == ["decode", "prefill"]
+
+
+def _name_roles(layout: Layout) -> None:
+    workers = [group for group in layout.groups if group.role != "frontend"]
+    if len(workers) == 1 and workers[0].role in (None, "prefill"):
+        workers[0].role = "decode"
+    roles = [group.role for group in layout.groups]
+    if len(set(roles)) < len(roles) or not {"decode"} <= set(roles) <= set(_ROLES):
+        names = ", ".join(group.name for group in layout.groups[:8])
+        raise layout.top.unmodelled(
+            f"roles other than one each of prefill, decode and frontend ({names})",
+            "Name them for those roles, and run any others beside the workload.",
+        )
+
+
+def _default_image(layout: Layout, image: str | None) -> None:
+    missing = [part.main for part in layout.parts if not part.main.get("image")]
+    if image and not missing:
+        layout.notes.append("--image was not used, as the manifest names every image.")
+    for container in missing:
+        container["image"] = image
+
+
+def _counts(layout: Layout, group: Group) -> Fields:
+    if layout.training:
+        return {}
+    usual = {"replicas": 1, "min_available": min(1, group.replicas)}
+    given = {"replicas": group.replicas, "min_available": min(group.min_available, group.replicas)}
+    return {name: count for name, count in given.items() if count != usual[name]}
+
+
+def _port(layouts: list[Layout]) -> Fields:
+    """The port that requests go to, as far as the pod shows it."""
+    groups = {group.role: group for layout in layouts for group in layout.groups}
+    main = groups.get("frontend", groups["decode"]).parts[0].main
+    words = " ".join([*main.get("command", ()), *main.get("args", ())])
+    env = [f"--port {e.get('value')}" for e in main.get("env", ()) if e["name"] == "DYN_HTTP_PORT"]
+    ports = re.findall(r"--(?:http-)?port[ =]([0-9]{1,5})\b", " ".join([words, *env]))
+    ports += [port["containerPort"] for port in main.get("ports", ())]
+    return {"port": int(ports[0])} if ports else {}
+
+
+def _name(layouts: list[Layout]) -> Fields:
+    first = layouts[0]
+    generated = not first.top.at("metadata", "name")
+    wanted = first.name.removesuffix("xxxxx") if generated else first.name
+    if len(layouts) > 1:
+        wanted = re.sub("-?(prefill|decode)", "", wanted) or "service"
+    limit = MAX_NAME - 6 * generated
+    name = re.sub("[^-a-z0-9]", "-", wanted.lower()).lstrip("-")
+    name = name if re.match("[a-z]", name) else f"run-{name}"
+    if len(name) > limit:
+        name = f"{name[: limit - 6].rstrip('-')}-{digest(ascii(wanted), 5)}"
+    name = name if generated else name.rstrip("-")
+    if name != wanted:
+        first.notes.append(
+            f"It is named {name}: a name has at most {limit} lower-case letters, digits and "
+            "dashes, and starts with a letter."
+        )
+    return {"generate_name" if generated else "name": name}
+
+
+def _explain_the_rest(manifest: Manifest, workload: AnyWorkload) -> None:
+    for service in manifest.all("Service"):
+        service.drop("launcher makes the run's Services; `launcher status` shows the endpoint")
+    for gang in manifest.all("PodGroup"):
+        gang.drop("launcher forms the gangs")
+    for domain in manifest.all("ComputeDomain"):
+        if domain.path not in domain.source.reasons:
+            domain.drop("no pod claims it")
+    roles = workload.roles.values() if isinstance(workload, Disaggregated) else ()
+    patches = json.dumps([workload.pod_patch, *((r.pod_patch, r.leader_patch) for r in roles)])
+    for config in manifest.all("ConfigMap"):
+        if f'"name": {json.dumps(config.at("metadata", "name").value)}' in patches:
+            config.drop("the pod patch refers to it; apply it yourself")

@@ -1,0 +1,62 @@
+"""The objects of one file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from launcher.errors import InvalidInput
+from launcher.importers.source import Node, Source, Steps
+from launcher.spec.textfile import FilePath, source_name
+from launcher.spec.yamlfile import read_documents
+
+MAX_OBJECTS = 256
+
+
+class Manifest:
+    def __init__(self, file: str, documents: Iterable[tuple[Any, Callable[[Steps], int]]]) -> None:
+        self.file = file
+        self.sources = [
+            source for data, line_of in documents for source in _objects(file, data, line_of)
+        ]
+        if len(self.sources) > MAX_OBJECTS:
+            raise InvalidInput(f"{file}: holds over {MAX_OBJECTS} objects; split it by workload.")
+
+    @classmethod
+    def read(cls, path: FilePath) -> Manifest:
+        return cls(source_name(path), ((doc.data, doc.line) for doc in read_documents(path)))
+
+    def all(self, kind: str) -> list[Node]:
+        return [source.root for source in self.sources if source.data["kind"] == kind]
+
+    def find(self, kind: str, name: str) -> Node | None:
+        return next((o for o in self.all(kind) if o.at("metadata", "name").value == name), None)
+
+    def domains(self) -> dict[str, Node]:
+        """ComputeDomains by the name of the claim template that each makes."""
+        return {
+            domain.at("spec", "channel", "resourceClaimTemplate", "name").name(): domain
+            for domain in self.all("ComputeDomain")
+        }
+
+
+def take_identity(obj: Node) -> None:
+    for node in (obj["apiVersion"], obj["kind"], obj.at("metadata", "name")):
+        node.take()
+
+
+def _objects(file: str, data: Any, line_of: Callable[[Steps], int]) -> Iterator[Source]:
+    if not isinstance(data, dict) or not isinstance(data.get("kind"), str):
+        raise InvalidInput(
+            f"{file}:{line_of(())}: this is not a Kubernetes object, as it has no `kind`. "
+            "For a Helm chart or a kustomization, give the rendered output."
+        )
+    if data["kind"] != "List":
+        yield Source(file, data, line_of)
+        return
+    for item in Source(file, data, line_of).root["items"].items():
+        yield from _objects(file, item.value, _within(line_of, item.path))
+
+
+def _within(line_of: Callable[[Steps], int], prefix: Steps) -> Callable[[Steps], int]:
+    return lambda path: line_of((*prefix, *path))

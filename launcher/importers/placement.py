@@ -1,0 +1,152 @@
+"""Queues, racks and ComputeDomains: labels and claims in a manifest, fields in a workload."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from launcher.importers.layout import Group, Layout, Part
+from launcher.importers.manifest import Manifest
+from launcher.importers.source import Node
+from launcher.kube.labels import CLIQUE, PREFIX
+
+REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+SLICE_TOPOLOGY = "kueue.x-k8s.io/podset-slice-required-topology"
+SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
+KAI_TOPOLOGY = "kai.scheduler/topology-required-placement"
+POD_GROUP_KEYS = ("scheduling.x-k8s.io/pod-group", "scheduling.k8s.io/group-name")
+
+_QUEUES = {
+    "kueue.x-k8s.io/queue-name": "kueue",
+    "kai.scheduler/queue": "kai",
+    "nvidia.com/kai-scheduler-queue": "kai",
+    "nvidia.com/volcano-queue": "volcano",
+    "scheduling.grove.io/volcano-queue": "volcano",
+    "scheduling.volcano.sh/queue-name": "volcano",
+}
+_SCHEDULERS = {"kai-scheduler": "kai", "volcano": "volcano"}
+_GANG_KEYS = (*POD_GROUP_KEYS, "pod-group-name", "kueue.x-k8s.io/podset-group-name")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
+
+
+def slice_size(part: Part) -> int | None:
+    """How many pods Kueue is told to keep in one rack."""
+    size = part.mark(SLICE_SIZE)
+    valid = part.mark(SLICE_TOPOLOGY) and re.fullmatch(r"[1-9][0-9]{0,5}", size)
+    return int(size) if valid else None
+
+
+def top_mark(layout: Layout, key: str) -> Node:
+    metadata = layout.top["metadata"]
+    return metadata.at("labels", key) or metadata.at("annotations", key)
+
+
+def looks_like_channel(template: str) -> bool:
+    return bool(_CHANNEL_NAME.search(template))
+
+
+def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
+    """Take placement out of the layout's pod templates, and give it as workload fields."""
+    fields: dict[str, Any] = {}
+    workers = [group for group in layout.groups if group.role != "frontend"]
+    rules = [[t for t in g.parts[-1].affinity_terms if t["topologyKey"] == CLIQUE] for g in workers]
+    if rules and rules[0] and all(rule == rules[0] for rule in rules):
+        per_replica = any("matchLabelKeys" in term for term in rules[0])
+        fields |= {} if per_replica else {"placement": "one-rack"}
+    if key := top_mark(layout, KAI_TOPOLOGY).text():
+        _settle(fields, layout.top, topology_key=key, placement="one-rack")
+    for key, scheduler in _QUEUES.items():
+        if queue := top_mark(layout, key).text():
+            _settle(fields, layout.top, scheduler=scheduler, queue=queue)
+    for group in layout.groups:
+        for part in group.parts:
+            _scheduler(part, fields)
+            _topology(layout, group, part, fields)
+            _channels(layout, part, manifest, fields)
+    if layout.training and workers[0].replicas > 1:
+        fields.setdefault("segment", workers[0].pods)
+        fields.pop("placement", None)
+    elif layout.training and workers[0].together:
+        fields["placement"] = "one-rack"
+    return fields
+
+
+def _settle(fields: dict[str, Any], where: Node, **values: Any) -> None:
+    for name, value in values.items():
+        if fields.setdefault(name, value) != value:
+            raise where.unmodelled(
+                f"more than one {name} ({fields[name]} and {value})", "A workload has one."
+            )
+
+
+def _pop_mark(part: Part, key: str, reason: str = "") -> str:
+    value = part.mark(key)
+    for kind, marks in part.template["metadata"].items():
+        if marks.pop(key, None) is not None and reason:
+            part.metadata.at(kind, key).drop(reason)
+    return value
+
+
+def _scheduler(part: Part, fields: dict[str, Any]) -> None:
+    spec = part.template["spec"]
+    for key, scheduler in _QUEUES.items():
+        if queue := _pop_mark(part, key):
+            _settle(fields, part.spec, scheduler=scheduler, queue=queue)
+    name = spec.get("schedulerName")
+    if part.mark(POD_GROUP_KEYS[0]):
+        _settle(fields, part.spec, scheduler="coscheduling")
+        if name:
+            _settle(fields, part.spec, scheduler_name=spec.pop("schedulerName"))
+    elif name in _SCHEDULERS:
+        _settle(fields, part.spec, scheduler=_SCHEDULERS[spec.pop("schedulerName")])
+    elif name == "default-scheduler":
+        del spec["schedulerName"]
+    for key in _GANG_KEYS:
+        _pop_mark(part, key, "launcher forms the gangs")
+    for key in [k for marks in part.template["metadata"].values() for k in marks]:
+        if key.startswith(PREFIX):
+            _pop_mark(part, key, "it is launcher's own")
+
+
+def _topology(layout: Layout, group: Group, part: Part, fields: dict[str, Any]) -> None:
+    if layout.training and (size := slice_size(part)):
+        _pop_mark(part, SLICE_SIZE)
+        _settle(fields, part.spec, topology_key=_pop_mark(part, SLICE_TOPOLOGY), segment=size)
+        _pop_mark(part, REQUIRED_TOPOLOGY, "launcher knows one level of topology, the rack")
+    elif key := _pop_mark(part, REQUIRED_TOPOLOGY):
+        _settle(fields, part.spec, topology_key=key)
+        group.together = key
+    others = [term for term in part.affinity_terms if term["topologyKey"] != CLIQUE]
+    if others != part.affinity_terms and group.role != "frontend":
+        affinity = part.template["spec"]["affinity"]
+        affinity["podAffinity"][_REQUIRED] = others
+        if not any(affinity["podAffinity"].values()):
+            del affinity["podAffinity"]
+        for term in part.spec.at("affinity", "podAffinity", _REQUIRED).items():
+            if term["topologyKey"].peek() == CLIQUE:
+                term.drop("launcher picks the rack itself")
+
+
+def _channels(layout: Layout, part: Part, manifest: Manifest, fields: dict[str, Any]) -> None:
+    domains, spec = manifest.domains(), part.template["spec"]
+    for claim, template in part.claims.items():
+        if template in domains:
+            _settle(fields, part.spec, nvlink="rack")
+            domains[template].drop("launcher makes a domain of the right size for each rack")
+            spec["resourceClaims"] = [c for c in spec["resourceClaims"] if c["name"] != claim]
+            for container in part.containers:
+                uses = container.get("resources", {}).get("claims", [])
+                if container is not part.main and any(use["name"] == claim for use in uses):
+                    layout.notes.append(
+                        f"Container {container['name']} no longer gets the ComputeDomain channel; "
+                        "only the main container does."
+                    )
+                uses[:] = [use for use in uses if use["name"] != claim]
+        elif looks_like_channel(template):
+            # A node has one channel, so a domain of launcher's beside it would never be scheduled.
+            _settle(fields, part.spec, nvlink="none")
+            layout.notes.append(
+                f"The claim template {template} looks like that of a ComputeDomain outside this "
+                "file, so launcher makes none. To have it do so, remove the claim and `nvlink`."
+            )

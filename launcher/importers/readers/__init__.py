@@ -1,0 +1,49 @@
+"""One reader for each kind of manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from launcher.errors import InvalidInput
+from launcher.importers.layout import Layout
+from launcher.importers.manifest import Manifest, take_identity
+from launcher.importers.readers import dynamo, grove, jobs, kubeflow, lws
+from launcher.importers.source import Node
+from launcher.spec.base import suggest
+from launcher.spec.document import API_VERSION
+from launcher.spec.textfile import printable
+
+_READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] = {
+    "DynamoGraphDeployment": (("nvidia.com/v1alpha1", "nvidia.com/v1beta1"), dynamo.read),
+    "PodCliqueSet": (("grove.io/v1alpha1",), grove.read),
+    "LeaderWorkerSet": (("leaderworkerset.x-k8s.io/v1",), lws.read),
+    "JobSet": (("jobset.x-k8s.io/v1alpha2",), jobs.read_job_set),
+    "TrainJob": (("trainer.kubeflow.org/v1alpha1",), kubeflow.read_train_job),
+    "PyTorchJob": (("kubeflow.org/v1",), kubeflow.read_pytorch_job),
+    "MPIJob": (("kubeflow.org/v2beta1", "kubeflow.org/v1"), kubeflow.read_mpi_job),
+    "Job": (("batch/v1",), jobs.read_job),
+}
+
+
+def read_layouts(manifest: Manifest) -> list[Layout]:
+    """Every workload in the file; there is at least one."""
+    layouts = []
+    for source in manifest.sources:
+        if source.data["kind"] in _READERS:
+            versions, read = _READERS[source.data["kind"]]
+            if source.root["apiVersion"].value not in versions:
+                raise source.root["apiVersion"].invalid(f"should be {' or '.join(versions)}")
+            take_identity(source.root)
+            layouts.append(read(source.root, manifest))
+    if not layouts:
+        raise InvalidInput(printable(f"{manifest.file}: {_nothing_to_read(manifest)}"))
+    return layouts
+
+
+def _nothing_to_read(manifest: Manifest) -> str:
+    if any(source.data.get("apiVersion") == API_VERSION for source in manifest.sources):
+        return "this is already a launcher workload; `launcher plan` checks it."
+    kinds = list(dict.fromkeys(source.data["kind"][:63] for source in manifest.sources))
+    hint = next(filter(None, (suggest(kind, _READERS) for kind in kinds)), "")
+    holds = f"only {', '.join(kinds[:8])}" if kinds else "no object"
+    return f"holds {holds}. launcher reads {', '.join(_READERS)}.{hint}"

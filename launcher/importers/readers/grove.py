@@ -1,0 +1,206 @@
+"""Grove's PodCliqueSet."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+
+from launcher.importers.layout import (
+    After,
+    DerivedName,
+    Gang,
+    Group,
+    Layout,
+    Part,
+    Variables,
+    read_part,
+    reference,
+    role_named,
+)
+from launcher.importers.manifest import Manifest
+from launcher.importers.source import Node
+from launcher.kube.operators import GROVE_NAME_LIMIT, GROVE_POD_INDEX
+
+_POD_CLIQUE_LIMIT = 57
+_MAX_CLIQUES = 256
+_LEADER = re.compile("leader|ldr|master|head")
+_WORKER = re.compile("worker|wkr|follower")
+
+
+def read(top: Node, manifest: Manifest) -> Layout:
+    layout = Layout(top, training=False)
+    template = top.at("spec", "template")
+    cliques = _cliques(template["cliques"])
+    parts = {name: _part(name, clique, template) for name, clique in cliques.items()}
+    _order(template, cliques, parts)
+
+    sets = top.at("spec", "replicas").count(0)
+    if sets == 0:
+        layout.notes.append("spec.replicas is 0, so Grove would start nothing. It was read as 1.")
+    elif sets > 1:
+        layout.notes.append(f"The set's {sets} replicas became one service with all their pods.")
+    sets = max(sets, 1)
+
+    standalone = dict(parts)
+    for config in template["podCliqueScalingGroups"].items():
+        members = []
+        for member in config["cliqueNames"].items():
+            if member.text() not in standalone:
+                raise member.invalid("should name a clique that is in no other scaling group")
+            members.append(standalone.pop(member.text()))
+        if not members:
+            raise config["cliqueNames"].invalid("is required")
+        name, replicas = config["name"].name(), config["replicas"].count(1)
+        least = min(config["minAvailable"].count(1), replicas)
+        group = Group(name, config, members, replicas * sets, min_available=least)
+        group.scaled = (replicas - least) * sets
+        _add(layout, group, cliques, sets, scaling_group=name, highest=max(replicas - 1, 0))
+    for members in _instances(list(standalone.values())):
+        clique = cliques[members[0].name]
+        group = Group(members[0].name, clique, members, sets)
+        if len(members) == 1:
+            # A clique by itself is so many independent pods.
+            pods, members[0].pods = members[0].pods, 1
+            group.replicas *= pods
+            group.min_available = min(clique.at("spec", "minAvailable").count(pods), pods)
+        _add(layout, group, cliques, sets)
+    return layout
+
+
+def limit_names(layout: Layout, group: str, clique: str, node: Node) -> None:
+    names = [name for name in (layout.name, group, clique) if name]
+    length = sum(map(len, names))
+    layout.names.append(
+        DerivedName("combined Grove name", " + ".join(names), length, GROVE_NAME_LIMIT, node)
+    )
+
+
+def packed_in(*owners: Node) -> str:
+    """The narrowest topology level that any of these requires, the narrowest owner first."""
+    for owner in owners:
+        constraint = owner["topologyConstraint"]
+        if level := constraint.at("pack", "required").peek() or constraint["packDomain"].peek():
+            constraint.drop("launcher keeps each replica in one rack, named by `topology_key`")
+            return level
+    return ""
+
+
+def _cliques(listed: Node) -> dict[str, Node]:
+    cliques: dict[str, Node] = {}
+    for clique in listed.items():
+        if cliques.setdefault(clique["name"].name(), clique) is not clique:
+            raise clique["name"].invalid("is the name of an earlier clique too")
+    if not 0 < len(cliques) <= _MAX_CLIQUES:
+        raise listed.invalid(f"should hold from 1 to {_MAX_CLIQUES} cliques")
+    return cliques
+
+
+def _part(name: str, clique: Node, template: Node) -> Part:
+    spec = clique["spec"]
+    part = read_part(name, spec["replicas"].count(1, least=1), clique, spec["podSpec"])
+    if priority := template["priorityClassName"].text():
+        part.template["spec"].setdefault("priorityClassName", priority)
+    for node in (clique["name"], spec["roleName"]):
+        node.drop("pods are named for their role and rank")
+    return part
+
+
+def _order(template: Node, cliques: dict[str, Node], parts: dict[str, Part]) -> None:
+    startup = template["cliqueStartupType"]
+    if startup.text() == "CliqueStartupTypeInOrder":
+        for before, part in pairwise(parts.values()):
+            part.started_after.append(After(before.name, "ready", startup.text(), startup))
+    for name, clique in cliques.items():
+        parents = clique.at("spec", "startsAfter")
+        parents.drop("launcher starts pods together")
+        if startup.text() == "CliqueStartupTypeExplicit":
+            for parent in parents.items():
+                if parent.peek() not in parts:
+                    raise parent.invalid("should name a clique of this set")
+                parts[name].started_after.append(
+                    After(parent.peek(), "ready", "startsAfter", parent)
+                )
+    if startup.text() != "CliqueStartupTypeAnyOrder":
+        startup.drop("launcher starts pods together")
+
+
+def _instances(parts: list[Part]) -> list[list[Part]]:
+    """Cliques outside any scaling group, with `x-leader` and `x-worker` taken as one instance."""
+    workers = {_WORKER.sub("", part.name): part for part in parts if _WORKER.search(part.name)}
+    pairs = [
+        [part, workers.pop(stem)]
+        for part in parts
+        if part.pods == 1
+        and (stem := _LEADER.sub("", part.name)) != part.name
+        and workers.get(stem) not in (None, part)
+    ]
+    paired = {part for pair in pairs for part in pair}
+    return pairs + [[part] for part in parts if part not in paired]
+
+
+def _add(
+    layout: Layout,
+    group: Group,
+    cliques: dict[str, Node],
+    sets: int,
+    scaling_group: str = "",
+    highest: int = 0,
+) -> None:
+    template = layout.top.at("spec", "template")
+    group.parts.sort(key=lambda part: (part.pods > 1, not _LEADER.search(part.name)))
+    names = [group.name, *(part.name for part in group.parts)]
+    group.role = next(filter(None, map(role_named, names)), None)
+    whole = [group.node] if scaling_group or len(group.parts) == 1 else []
+    only = [cliques[group.parts[0].name]] if len(group.parts) == 1 else []
+    group.together = packed_in(*only, *whole, template)
+    if scaling_group:
+        group.node["name"].drop("pods are named for their role and rank")
+    layout.groups.append(group)
+
+    minimums = []
+    for part in group.parts:
+        clique = cliques[part.name]
+        limit_names(layout, scaling_group, part.name, clique["name"])
+        middle = f"{scaling_group}-{highest}-" if scaling_group else ""
+        name = f"{layout.name}-{sets - 1}-{middle}{part.name}"
+        layout.names.append(
+            DerivedName("PodClique name", name, len(name), _POD_CLIQUE_LIMIT, clique["name"])
+        )
+        group.variables[part.name] = _variables(layout.name, group, part, bool(scaling_group))
+        least = clique.at("spec", "minAvailable")
+        minimums.append((min(least.count(part.pods), part.pods), part, least))
+        if least.number(part.pods) < part.pods:
+            least.drop("a replica starts whole or not at all")
+    if short := [(part, node) for count, part, node in minimums if count < part.pods]:
+        setting = f"minAvailable of clique {short[0][0].name}"
+        total = sum(count for count, _, _ in minimums)
+        layout.gangs.append(Gang(total, group.parts, setting, short[0][1]))
+
+
+def _variables(name: str, group: Group, part: Part, scaling: bool) -> Variables:
+    leader = group.parts[0]
+    index, in_set = reference("GROVE_PCSG_INDEX"), f"(?:{reference('GROVE_PCS_INDEX')}|0)"
+    of_set = f"(?:{reference('GROVE_PCS_NAME')}|{re.escape(name)})-{in_set}"
+    of_group = f"(?:{reference('GROVE_PCSG_NAME')}|{of_set}-{re.escape(group.name)})-{index}"
+    host = f"{of_group if scaling else of_set}-{re.escape(leader.name)}"
+    if part is leader:
+        host = f"(?:{host}|{reference('GROVE_PCLQ_NAME')})"
+    variables = Variables(
+        renamed={"GROVE_PCSG_TEMPLATE_NUM_PODS": "LAUNCHER_NUM_NODES"},
+        fields={GROVE_POD_INDEX: "GROVE_PCLQ_POD_INDEX"},
+    )
+    if scaling:
+        variables.renamed["GROVE_PCSG_INDEX"] = "LAUNCHER_REPLICA"
+        variables.fields["grove.io/podcliquescalinggroup-replica-index"] = "LAUNCHER_REPLICA"
+    if not scaling and len(group.parts) == 1:
+        variables.renamed["GROVE_PCLQ_POD_INDEX"] = "LAUNCHER_REPLICA"
+        return variables
+    address = rf"{host}-0\.{reference('GROVE_HEADLESS_SERVICE')}"
+    variables.phrases[address] = "LAUNCHER_LEADER_ADDR"
+    if part is leader:
+        variables.renamed["GROVE_PCLQ_POD_INDEX"] = "LAUNCHER_NODE_RANK"
+    else:
+        own = rf"(?:GROVE_PCLQ_POD_INDEX|{reference('GROVE_PCLQ_POD_INDEX')})"
+        variables.phrases[rf"\$?\$\(\( ?{own} ?\+ ?1 ?\)\)"] = "LAUNCHER_NODE_RANK"
+        variables.computed["GROVE_PCLQ_POD_INDEX"] = "$((LAUNCHER_NODE_RANK - 1))"
+    return variables

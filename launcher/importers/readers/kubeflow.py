@@ -1,0 +1,202 @@
+"""Kubeflow's TrainJob, PyTorchJob and MPIJob."""
+
+from __future__ import annotations
+
+import re
+
+from launcher.importers.layout import (
+    ENV,
+    POD_FIELDS,
+    RESOURCES,
+    After,
+    Gang,
+    Group,
+    Layout,
+    Part,
+    Variables,
+    read_metadata,
+    read_part,
+)
+from launcher.importers.manifest import Manifest, take_identity
+from launcher.importers.readers.jobs import MAX_SECONDS, finish_jobs, read_jobs
+from launcher.importers.source import Node
+from launcher.kube.objects import merge
+
+_TRAINER = "node"
+_MASTER_PORT = 23456
+_OTHER_FRAMEWORKS = ("mpi", "flux", "jax", "xgboost")
+# Stock runtimes, by the start of their name, that do more than run the command on every node.
+_STOCK_RUNTIMES = {**{name: name for name in _OTHER_FRAMEWORKS}, "deepspeed": "mpi", "mlx": "mpi"}
+_USE_TORCHRUN = "A training job runs one command on every node, as torchrun does."
+
+
+def read_train_job(top: Node, manifest: Manifest) -> Layout:
+    layout = Layout(top, training=True)
+    spec, trainer = top["spec"], top.at("spec", "trainer")
+    wanted = spec["runtimeRef"]
+    name = wanted["name"].name()
+    runtime = manifest.find(wanted["kind"].peek() or "ClusterTrainingRuntime", name)
+    if runtime:
+        wanted.take()
+        part, framework = _from_runtime(layout, runtime)
+    else:
+        template = {"metadata": {}, "spec": {"containers": [{"name": "main"}]}}
+        part = Part(_TRAINER, 1, template, trainer, trainer["metadata"])
+        layout.groups.append(Group(_TRAINER, trainer["numNodes"], [part]))
+        framework = _STOCK_RUNTIMES.get(name.partition("-")[0])
+        wanted.drop(f"runtime {name} is not in the file; add it to keep its pod settings")
+        layout.image_hint = f"It is in the runtime {name}: add that to the file, or pass --image"
+    if framework:
+        shape = f"the {framework} runtime {name}"
+        layout.refusals.append(wanted.unmodelled(shape, _USE_TORCHRUN))
+
+    group = next(group for group in layout.groups if part in group.parts)
+    nodes = trainer["numNodes"].count(group.pods, least=1)
+    group.parts[0].pods = nodes
+    group.node = trainer["numNodes"] or group.node
+    _apply_trainer(part, trainer)
+    _processes(part, trainer["numProcPerNode"])
+    _apply_patches(layout, spec)
+    finish_jobs(layout)
+    if runtime and (policy := runtime.at("spec", "podGroupPolicy")):
+        everyone = sum(group.pods * group.replicas for group in layout.groups)
+        layout.gangs.append(
+            Gang(everyone, layout.parts, "the minimum of podGroupPolicy", policy, per_replica=False)
+        )
+    if seconds := spec["activeDeadlineSeconds"].count(0, most=MAX_SECONDS):
+        layout.fields["time_limit"] = seconds
+    return layout
+
+
+def _from_runtime(layout: Layout, runtime: Node) -> tuple[Part, str | None]:
+    take_identity(runtime)
+    spec, policy = runtime["spec"], runtime.at("spec", "mlPolicy")
+    read_jobs(layout, spec.at("template", "spec"), spec.at("template", "metadata"))
+    group = next((group for group in layout.groups if group.name == _TRAINER), layout.groups[-1])
+    if layout.top.at("spec", "trainer", "numNodes"):
+        policy["numNodes"].drop("the TrainJob overrides it")
+    nodes = policy["numNodes"].count(group.pods, least=1)
+    group.parts[0].pods = nodes
+    group.variables[group.name].implied = {}  # torchrun reads PET_*, which launcher sets too
+    for scheduler in ("volcano", "coscheduling"):
+        if options := spec.at("podGroupPolicy", scheduler):
+            layout.fields["scheduler"] = scheduler
+            if not options.entries():
+                options.take()
+    _processes(group.parts[0], policy.at("torch", "numProcPerNode"))
+    return group.parts[0], next((name for name in _OTHER_FRAMEWORKS if policy[name]), None)
+
+
+def _apply_trainer(part: Part, trainer: Node) -> None:
+    main = part.main
+    for key, shape in (("image", str), ("command", [str]), ("args", [str])):
+        if trainer[key]:
+            main[key] = trainer[key].plain(shape)
+    main |= merge(main, {"env": trainer["env"].plain(ENV) or []})
+    if trainer["resourcesPerNode"]:
+        # Trainer rebuilds the block from requests and limits, and so loses the claims.
+        own = trainer["resourcesPerNode"].plain(RESOURCES)
+        main["resources"] = merge(main.get("resources", {}), own | {"claims": None})
+
+
+def _apply_patches(layout: Layout, spec: Node) -> None:
+    patches = [
+        (job["name"], job.at("template", "spec", "template"))
+        for patch in spec["runtimePatches"].items()
+        for job in patch.at("trainingRuntimeSpec", "template", "spec", "replicatedJobs").items()
+    ] + [
+        (target["name"], override)
+        for override in spec["podTemplateOverrides"].items()
+        for target in override["targetJobs"].items()
+    ]
+    parts = {group.name: group.parts for group in layout.groups}
+    for name, patch in patches:
+        for part in parts.get(name.peek(), ()):
+            name.take()
+            own = patch["spec"].plain(POD_FIELDS) or {}
+            for container in own.get("containers", ()):
+                if container["name"] == _TRAINER:
+                    container["name"] = part.main["name"]
+            metadata = read_metadata(patch["metadata"])
+            part.template |= merge(part.template, {"metadata": metadata, "spec": own})
+
+
+def _processes(part: Part, node: Node) -> int:
+    """Pass the number of processes on each node to torchrun. 0 where it is not a number."""
+    text = str(node.plain()) if node else "auto"
+    if not re.fullmatch(r"auto|cpu|gpu|[0-9]{1,6}", text):
+        raise node.invalid("should be a number, auto, cpu or gpu")
+    if text != "auto":
+        part.main.update(merge(part.main, {"env": [{"name": "PET_NPROC_PER_NODE", "value": text}]}))
+    return int(text) if text.isdecimal() else 0
+
+
+def read_pytorch_job(top: Node, manifest: Manifest) -> Layout:
+    spec = top["spec"]
+    layout = _replica_specs(top, spec["pytorchReplicaSpecs"], "Master")
+    group = layout.groups[0]
+    processes = max(_processes(part, spec["nprocPerNode"]) for part in group.parts)
+    variables = Variables(hosts=re.escape(layout.name) + r"-(?:master|worker)-\d")
+    first = re.escape(f"{layout.name}-{group.parts[0].name.lower()}-0")
+    variables.phrases[rf"(?<![-\w]){first}(?![-\w.])"] = "LAUNCHER_LEADER_ADDR"
+    if group.parts[0].name == "Master":
+        ports = group.parts[0].main.get("ports", ())
+        port = next((p["containerPort"] for p in ports if p.get("name") == "pytorchjob-port"), 0)
+        variables.implied = {
+            "MASTER_ADDR": "$(LAUNCHER_LEADER_ADDR)",
+            "MASTER_PORT": str(port or _MASTER_PORT),
+            "RANK": "$(LAUNCHER_NODE_RANK)",
+            "WORLD_SIZE": str(group.pods * processes) if processes > 1 else "$(LAUNCHER_NUM_NODES)",
+        }
+    group.variables = {part.name: variables for part in group.parts}
+    if spec["elasticPolicy"]:
+        spec["elasticPolicy"].drop(f"the job runs at a fixed size of {group.pods}")
+        layout.gangs = [gang._replace(elastic=True) for gang in layout.gangs]
+    return layout
+
+
+def read_mpi_job(top: Node, manifest: Manifest) -> Layout:
+    layout = _replica_specs(top, top.at("spec", "mpiReplicaSpecs"), "Launcher")
+    parts = layout.groups[0].parts
+    policy = top.at("spec", "launcherCreationPolicy")
+    if policy.peek() == "WaitForWorkersReady" and len(parts) == 2:
+        because = "launcherCreationPolicy: WaitForWorkersReady"
+        parts[0].created_after.append(After("Worker", "ready", because, policy))
+    fix = f"{_USE_TORCHRUN} `launcher check` can lint it."
+    layout.refusals.append(top.unmodelled("a launcher pod that runs mpirun over SSH", fix))
+    return layout
+
+
+def _replica_specs(top: Node, specs: Node, first: str) -> Layout:
+    layout = Layout(top, training=True)
+    given = {name.capitalize(): node for name, node in specs.entries().items()}
+    for name in given.keys() - {first, "Worker"}:
+        raise given[name].invalid(f"is not a replica type; use {first} and Worker")
+    parts = []
+    for name in (first, "Worker"):
+        if (node := given.get(name)) and (pods := node["replicas"].count(1)):
+            template = node["template"]
+            parts.append(read_part(name, pods, template["metadata"], template["spec"]))
+            layout.limit_name("pod name", f"{layout.name}-{name.lower()}-{pods - 1}")
+            if node["restartPolicy"].text() != "Never":
+                node["restartPolicy"].drop("the job fails as a whole when a pod does")
+    if not parts:
+        raise specs.invalid(f"should hold a {first} or a Worker with at least one replica")
+    group = Group(layout.name, specs, parts)
+    layout.groups.append(group)
+
+    run = top.at("spec", "runPolicy")
+    if seconds := run["activeDeadlineSeconds"].count(0, most=MAX_SECONDS):
+        layout.fields["time_limit"] = seconds
+    policy = run["schedulingPolicy"]
+    if queue := policy["queue"].text():
+        layout.fields |= {"scheduler": "volcano", "queue": queue}
+    if priority := policy["priorityClass"].text():
+        for part in parts:
+            part.template["spec"].setdefault("priorityClassName", priority)
+    if policy or any(part.template["spec"].get("schedulerName") == "volcano" for part in parts):
+        least = policy["minAvailable"]
+        setting = f"{'' if least else 'the default of '}runPolicy.schedulingPolicy.minAvailable"
+        layout.gangs.append(Gang(least.number(group.pods), parts, setting, least))
+        least.drop("the whole job is one gang")
+    return layout

@@ -1,0 +1,135 @@
+"""One set of settings for the pods of a replica, and those that all roles have in common."""
+
+from __future__ import annotations
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from launcher.importers.layout import Group, Layout, Part, Variables
+from launcher.importers.manifest import Manifest
+from launcher.importers.settings import Fields, checked, pod_settings
+from launcher.importers.variables import leftovers, reworded, translate
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import _MERGE_KEYS, merge
+from launcher.spec.pods import PodSettings
+from launcher.spec.template import pod_template
+
+_CREDENTIAL = re.compile(r"(?:^|_)(?:TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)$")
+# An engine's frontend does not inherit these, and they read better beside the role's size.
+_NEVER_SHARED = ("command", "args", "resources", "pod_patch", "leader_patch")
+
+
+def group_fields(group: Group, layout: Layout, manifest: Manifest) -> Fields:
+    """The size and the pod settings of one replica."""
+    if len(group.parts) > 2 or (len(group.parts) == 2 and group.parts[0].pods > 1):
+        raise group.node.unmodelled(
+            f"a replica of several kinds of pod ({', '.join(p.name for p in group.parts[:8])})",
+            "A replica is equal pods, of which only the leader may differ.",
+        )
+    each = [_settings(part, group, layout, manifest) for part in group.parts]
+    (leader, leader_gpus), (fields, gpus) = each[0], each[-1]
+    if each[0] != each[-1]:
+        files = fields.get("files", {})
+        if layout.training or any(files.get(p, t) != t for p, t in leader.get("files", {}).items()):
+            differences = [name for name in leader | fields if leader.get(name) != fields.get(name)]
+            raise group.node.unmodelled(
+                f"a {group.parts[0].name} that differs from the others in "
+                f"{', '.join(differences) or 'GPUs'}",
+                "Make the two pod templates equal, and branch on LAUNCHER_NODE_RANK.",
+            )
+        _share_what_no_patch_can_hold(leader, fields)
+        if patch := _difference(_template(fields, gpus), _template(leader, leader_gpus)):
+            fields["leader_patch"] = patch
+    nodes = group.pods * (group.replicas if layout.training else 1)
+    if gpus:
+        return fields | {"nodes": nodes, "gpus_per_node": gpus}
+    if nodes > 1:
+        return fields | {"nodes": nodes, "gpus": 0}
+    return fields if group.role == "frontend" else fields | {"gpus": 0}
+
+
+def hoist(roles: list[Fields]) -> Fields:
+    """Take out of the roles, and return, what all of them say."""
+    shared: Fields = {}
+    for name in PodSettings.model_fields if len(roles) > 1 else ["image"]:
+        if name in _NEVER_SHARED or name.endswith("_probe") or any(name not in r for r in roles):
+            continue
+        first, *rest = values = [role[name] for role in roles]
+        if all(value == first for value in rest):
+            shared[name] = first
+            for role in roles:
+                del role[name]
+        elif isinstance(first, dict):
+            shared[name] = {k: v for k, v in first.items() if all(o.get(k) == v for o in rest)}
+            for role in roles:
+                role[name] = {k: v for k, v in role[name].items() if k not in shared[name]}
+        elif isinstance(first, list):
+            rows = takewhile(lambda row: row.count(row[0]) == len(row), zip(*values, strict=False))
+            shared[name] = [row[0] for row in rows]
+            for role in roles:
+                role[name] = role[name][len(shared[name]) :]
+    return shared
+
+
+def _settings(part: Part, group: Group, layout: Layout, manifest: Manifest) -> tuple[Fields, int]:
+    if not part.main.get("image"):
+        raise part.spec.invalid(f"names no image. {layout.image_hint}")
+    variables = group.variables.get(part.name, Variables())
+    translate(part, variables)
+    fields, gpus = pod_settings(part, layout, manifest, worker=group.role != "frontend")
+    for path, text in fields.get("files", {}).items():
+        fields["files"][path] = reworded(text, variables, expanded=False)
+    if names := leftovers(fields, variables):
+        layout.notes.append(
+            f"{', '.join(names[:8])} came from the operator and will not be there; "
+            "use LAUNCHER_LEADER_ADDR, LAUNCHER_NODE_RANK or LAUNCHER_REPLICA."
+        )
+    for name, value in fields.get("env", {}).items():
+        if value and _CREDENTIAL.search(name):
+            layout.notes.append(f"{name} is in `env`, which is stored; move it to `secrets`.")
+    checked(PodSettings, fields, part.spec)
+    return fields, gpus
+
+
+def _share_what_no_patch_can_hold(leader: Fields, others: Fields) -> None:
+    """Files, and claims that launcher creates, are known only from fields."""
+    leader["files"] = others["files"] = others.get("files", {}) | leader.get("files", {})
+    own = others.setdefault("volumes", [])
+    known = {volume["claim"] for volume in own}
+    own += [v for v in leader.get("volumes", ()) if v.get("size") and v["claim"] not in known]
+
+
+def _template(fields: Fields, gpus: int) -> Obj:
+    settings = PodSettings.model_validate(fields)
+    return merge(pod_template(settings, gpus, files_from="", shm=True), settings.pod_patch)
+
+
+def _difference(old: Obj, new: Obj) -> Obj:
+    """The patch that makes `new` of `old`."""
+    patch: Obj = {}
+    for key in old | new:
+        before, after = old.get(key), new.get(key)
+        if before == after:
+            continue
+        if isinstance(before, dict) and isinstance(after, dict):
+            patch[key] = _difference(before, after)
+        elif key in _MERGE_KEYS and isinstance(before, list) and isinstance(after, list):
+            patch[key] = _item_differences(before, after, _MERGE_KEYS[key])
+        else:
+            patch[key] = after
+    return patch
+
+
+def _item_differences(old: list[Any], new: list[Any], key: str) -> list[Any]:
+    if not all(isinstance(i, dict) and isinstance(i.get(key), str | int) for i in old + new):
+        return new
+    before, after = ({item[key]: item for item in items} for items in (old, new))
+    changed = [
+        item
+        if name not in before or "value" in item or "valueFrom" in item
+        else {key: name, **_difference(before[name], item)}
+        for name, item in after.items()
+        if item != before.get(name)
+    ]
+    return changed + [{key: name, "$patch": "delete"} for name in before if name not in after]

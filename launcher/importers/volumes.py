@@ -1,0 +1,137 @@
+"""A pod's volumes as `volumes`, `secrets`, `files` and `shared_memory`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from launcher.importers.layout import Layout
+from launcher.importers.manifest import Manifest, take_identity
+from launcher.importers.source import Node
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig
+from launcher.kube.resources import parse_quantity
+
+_MOUNT_KEYS = {"name", "mountPath", "readOnly", "subPath"}
+
+
+def take_volumes(
+    spec: Obj,
+    main: Obj,
+    layout: Layout,
+    manifest: Manifest,
+    *,
+    worker: bool,
+    fits: Callable[[str, Any], bool],
+) -> dict[str, Any]:
+    """Move out of `spec` each volume that only `main` mounts, and that a field can describe."""
+    fields: dict[str, Any] = {"volumes": [], "secrets": [], "files": {}}
+    others = [c for c in (*spec["containers"], *spec.get("initContainers", ())) if c is not main]
+    shared = {mount["name"] for c in others for mount in c.get("volumeMounts", ())}
+    mounts: dict[str, list[Obj]] = {}
+    for mount in main.get("volumeMounts", ()):
+        mounts.setdefault(mount["name"], []).append(mount)
+    volumes = spec.get("volumes", [])
+    names, moved = {volume["name"] for volume in volumes}, set()
+
+    for volume in volumes:
+        own = mounts.get(volume["name"], [])
+        if not own or volume["name"] in shared or any(m.keys() - _MOUNT_KEYS for m in own):
+            continue
+        used: list[Node] = []
+        found = (
+            _claim(volume, own, layout, manifest, names, used)
+            or _secret(volume, own, names)
+            or _files(volume, own, manifest, used)
+            or _shared_memory(volume, own, worker)
+        )
+        if found and fits(*found):
+            name, value = found
+            if isinstance(value, list):
+                value = fields[name] + value
+            elif isinstance(value, dict):
+                value = fields[name] | value
+            fields |= {name: value} if value else {}
+            moved.add(volume["name"])
+            for node in used:
+                take_identity(node.take().source.root)
+    spec["volumes"] = [volume for volume in volumes if volume["name"] not in moved]
+    main["volumeMounts"] = [m for m in main.get("volumeMounts", ()) if m["name"] not in moved]
+    return fields
+
+
+def _claim(
+    volume: Obj,
+    mounts: list[Obj],
+    layout: Layout,
+    manifest: Manifest,
+    names: set[str],
+    used: list[Node],
+) -> tuple[str, Any] | None:
+    source = volume.get("persistentVolumeClaim")
+    # launcher names the volume for its claim, so that name must be free.
+    if not source or ((claim := source["claimName"]) in names and claim != volume["name"]):
+        return None
+    creation = layout.volumes.get(claim, {})
+    if obj := manifest.find("PersistentVolumeClaim", claim):
+        spec = obj["spec"]
+        size, modes = spec.at("resources", "requests", "storage"), spec["accessModes"].items()
+        creation = {
+            "size": size.plain(parse_quantity),
+            "storage_class": spec["storageClassName"].text() or None,
+            **({"access_mode": modes[0].text()} if modes else {}),
+        }
+        used.append(size)
+    return "volumes", [
+        {
+            "claim": claim,
+            "mount": mount["mountPath"],
+            "read_only": bool(mount.get("readOnly") or source.get("readOnly")),
+            "sub_path": mount.get("subPath") or None,
+            **creation,
+        }
+        for mount in mounts
+    ]
+
+
+def _secret(volume: Obj, mounts: list[Obj], names: set[str]) -> tuple[str, Any] | None:
+    source = volume.get("secret", {})
+    if source.keys() != {"secretName"} or any("subPath" in mount for mount in mounts):
+        return None
+    if f"secret-{source['secretName']}" in names - {volume["name"]}:
+        return None
+    return "secrets", [{"name": source["secretName"], "mount": m["mountPath"]} for m in mounts]
+
+
+def _files(
+    volume: Obj, mounts: list[Obj], manifest: Manifest, used: list[Node]
+) -> tuple[str, Any] | None:
+    """A ConfigMap of the same file, so that the workload stands alone."""
+    source = volume.get("configMap", {})
+    config = manifest.find("ConfigMap", source["name"]) if source else None
+    if not config or source.keys() - {"name", "items"} or config["binaryData"]:
+        return None
+    data = config["data"].entries()
+    items = source.get("items") or [{"key": key, "path": key} for key in data]
+    if any(item.keys() != {"key", "path"} or item["key"] not in data for item in items):
+        return None
+    by_path = {item["path"]: data[item["key"]] for item in items}
+    files: dict[str, Node] = {}
+    for mount in mounts:
+        if not (only := mount.get("subPath")):
+            files |= {f"{mount['mountPath'].rstrip('/')}/{p}": n for p, n in by_path.items()}
+        elif only in by_path:
+            files[mount["mountPath"]] = by_path[only]
+        else:
+            return None
+    used += files.values()
+    return ("files", {path: node.peek() for path, node in files.items()}) if files else None
+
+
+def _shared_memory(volume: Obj, mounts: list[Obj], worker: bool) -> tuple[str, Any] | None:
+    size = dig(volume, "emptyDir", "sizeLimit")
+    in_memory = dig(volume, "emptyDir", "medium") == "Memory"
+    if in_memory and mounts == [{"name": volume["name"], "mountPath": "/dev/shm"}]:
+        # Workers get an uncapped one without asking.
+        return ("shared_memory", size) if size or worker else None
+    return None
