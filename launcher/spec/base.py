@@ -52,14 +52,29 @@ def first_problem(error: ValidationError, model: Any) -> Problem:
     path, owner = _walk(model, found["loc"])
     match found["type"]:
         case "extra_forbidden":
-            hint = suggest(str(path[-1]), owner.model_fields)
-            return Problem(path, f"unknown field.{hint or ' `launcher schema` lists the fields.'}")
+            return _unknown_field(*_walk(model, found["loc"][:-1]), str(found["loc"][-1]))
         case "missing":
             return Problem(path, "this field is required.")
         case "model_type":
             return Problem(path, "expected a mapping of fields.")
     message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
     return Problem(path, message.rstrip(".") + ".")
+
+
+def first_unknown_field(model: Any, path: Sequence[str]) -> Problem | None:
+    """The first step of `path` that names no field of the model it has reached."""
+    for index, step in enumerate(path):
+        if model is None or step.isdecimal():
+            continue
+        if step not in model.model_fields:
+            return _unknown_field(tuple(path[:index]), model, step)
+        model = _model_in(model.model_fields[step].annotation)
+    return None
+
+
+def _unknown_field(path: tuple[str | int, ...], owner: Any, field: str) -> Problem:
+    hint = suggest(field[:80], owner.model_fields) or " `launcher schema` lists the fields."
+    return Problem((*path, field), f"unknown field.{hint}")
 
 
 def _walk(model: Any, location: Sequence[str | int]) -> tuple[tuple[str | int, ...], Any]:

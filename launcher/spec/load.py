@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from launcher.errors import InvalidInput
+from launcher.spec.base import Problem
 from launcher.spec.document import API_VERSION, KINDS, DocumentError, from_document, to_document
 from launcher.spec.overrides import Override
 from launcher.spec.pyfile import run_file
-from launcher.spec.spelling import as_fields
-from launcher.spec.textfile import STDIN, FilePath, printable
+from launcher.spec.spelling import FieldPath, as_fields
+from launcher.spec.textfile import STDIN, FilePath, printable, source_name
 from launcher.spec.workloads import AnyWorkload, Training
 from launcher.spec.yamlfile import Document, read_documents
 
@@ -29,7 +31,7 @@ def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
         if changes:
             workload = _changed(workload, changes)
     else:
-        workload = _from_document(_pick(read_documents(file), file, name), changes)
+        workload = from_documents(read_documents(file), source_name(file), changes, name)
     if isinstance(workload, Training) and workload.workdir is not None:
         given = file == STDIN or any(change.path == ("workdir",) for change in changes)
         start = os.getcwd() if given else os.path.dirname(os.path.expanduser(file))
@@ -38,17 +40,23 @@ def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
     return workload
 
 
+def from_documents(
+    documents: list[Document], source: str, changes: Sequence[Override], name: str | None = None
+) -> AnyWorkload:
+    document = _pick(documents, source, name)
+    return _validated(as_fields(document), changes, document.where)
+
+
 def _split(path: str) -> tuple[str, str | None]:
     match = re.fullmatch(r"(?is)(.+\.(?:py|ya?ml|json)):([-\w]+)", path)
     return (match[1], match[2]) if match and not os.path.exists(path) else (path, None)
 
 
-def _pick(documents: list[Document], file: str, name: str | None) -> Document:
+def _pick(documents: list[Document], source: str, name: str | None) -> Document:
     if not documents:
-        source = "stdin" if file == STDIN else printable(file)
         raise InvalidInput(f"{source}: it is empty. `launcher init` writes a starter workload.")
     for document in documents:
-        _require_ours(document, file)
+        _require_ours(document)
     names = [str(as_fields(document).get("name")) for document in documents]
     if name is None and len(documents) == 1:
         return documents[0]
@@ -58,11 +66,11 @@ def _pick(documents: list[Document], file: str, name: str | None) -> Document:
     if name is None:
         problem = f"{documents[1].where()}: this is a second workload"
     else:
-        problem = f"{documents[0].source}: {names.count(name)} workloads are named {name}"
+        problem = f"{source}: {names.count(name)} workloads are named {name}"
     raise InvalidInput(f"{problem}. Pick one as FILE:NAME; the file holds {listed}.")
 
 
-def _require_ours(document: Document, file: str) -> None:
+def _require_ours(document: Document) -> None:
     data = document.data
     if not isinstance(data, dict):
         raise InvalidInput(
@@ -72,6 +80,7 @@ def _require_ours(document: Document, file: str) -> None:
     version, kind = str(data.get("apiVersion", "")), str(data.get("kind", ""))
     ours = version.lower().startswith("rack-launcher") or kind.title() in KINDS
     if version and kind and not ours:
+        file = STDIN if document.source == source_name(STDIN) else document.source
         raise InvalidInput(
             printable(
                 f"{document.where(['kind'])}: this is a Kubernetes {kind[:60]}, not a workload "
@@ -80,28 +89,36 @@ def _require_ours(document: Document, file: str) -> None:
         )
 
 
-def _from_document(document: Document, changes: list[Override]) -> AnyWorkload:
-    fields = as_fields(document)
-    for change in changes:
-        fields = change.apply(fields)
-    try:
-        return from_document(fields)
-    except DocumentError as error:
-        place = Override.blame(changes, error.problem.path) or document.where(error.problem.path)
-        raise InvalidInput(printable(f"{place}: {error.problem}")) from None
-
-
-def _changed(workload: AnyWorkload, changes: list[Override]) -> AnyWorkload:
+def _changed(workload: AnyWorkload, changes: Sequence[Override]) -> AnyWorkload:
     # A function and its arguments are not data, so they pass around the document.
     code = {}
     if isinstance(workload, Training) and workload.function:
         code = {"function": workload.function, "args": workload.args or {}}
         workload = workload.model_copy(update={"function": None, "args": []})
-    fields = to_document(workload) | code
+    return _validated(to_document(workload) | code, changes, lambda path: "--set")
+
+
+def _validated(
+    fields: dict[str, Any], changes: Sequence[Override], where: Callable[[FieldPath], str]
+) -> AnyWorkload:
+    changed = fields
     for change in changes:
-        fields = change.apply(fields)
+        changed = change.apply(changed)
     try:
-        return from_document(fields)
+        return from_document(changed)
     except DocumentError as error:
-        place = Override.blame(changes, error.problem.path) or "--set"
-        raise InvalidInput(printable(f"{place}: {error.problem}")) from None
+        problem = error.problem
+    message = f"{where(problem.path)}: {problem}"
+    if changes and problem != _problem_in(fields):
+        culprit = next((c for c in reversed(changes) if c.touches(problem.path)), changes[-1])
+        exact = culprit.path == tuple(map(str, problem.path))
+        message = f"{culprit.place}: {problem.message if exact else problem}"
+    raise InvalidInput(printable(message))
+
+
+def _problem_in(fields: dict[str, Any]) -> Problem | None:
+    try:
+        from_document(fields)
+    except DocumentError as error:
+        return error.problem
+    return None

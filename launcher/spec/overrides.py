@@ -9,6 +9,7 @@ from typing import Any
 
 from launcher.errors import InvalidInput
 from launcher.spec.spelling import TEXT_MAPS, FieldPath, as_value, field_of
+from launcher.spec.template import literal
 from launcher.spec.textfile import printable
 from launcher.spec.values import MAX_DEPTH
 from launcher.spec.yamlfile import Node, parse_documents, resolve
@@ -20,9 +21,11 @@ _NAMES = ("name", "generate_name")
 class Override:
     path: tuple[str, ...]
     text: str
+    verbatim: bool = False
+    """The text is one value as it stands: never a list, a mapping, `null` or a `$(NAME)`."""
 
     @classmethod
-    def parse(cls, assignment: str) -> Override:
+    def parse(cls, assignment: str, *, verbatim: bool = False) -> Override:
         """Dots part the steps, except in a key of `env`, `labels` and the like, or as `\\.`."""
         target, equals, text = assignment.partition("=")
         path: list[str] = []
@@ -35,20 +38,16 @@ class Override:
             raise InvalidInput(
                 f"--set {printable(target[:80])}: expected FIELD=VALUE, such as decode.replicas=2."
             )
-        return cls(tuple(step.replace("\\.", ".") for step in path), text)
+        return cls(tuple(step.replace("\\.", ".") for step in path), text, verbatim)
 
     @property
     def place(self) -> str:
         """Without the value, which may be private."""
         return printable(f"--set {'.'.join(self.path)[:120]}")
 
-    @staticmethod
-    def blame(changes: Sequence[Override], path: FieldPath) -> str | None:
-        """The last override that could have caused a mistake at `path`."""
-        for change in reversed(changes):
-            if all(str(a) == b for a, b in zip(path, change.path, strict=False)):
-                return change.place
-        return None
+    def touches(self, path: FieldPath) -> bool:
+        """Whether it sets `path`, something inside it, or something around it."""
+        return all(str(a) == b for a, b in zip(path, self.path, strict=False))
 
     def apply(self, fields: dict[str, Any]) -> dict[str, Any]:
         if self.path[0] in _NAMES:
@@ -58,12 +57,15 @@ class Override:
 
     def _value(self, has_function: bool) -> Any:
         """None removes the field."""
-        if self.text == "null":
-            return None
         field = field_of(self.path)
+        if self.verbatim and field in ("command", "args"):
+            return literal(self.text)
+        if self.text == "null" and not self.verbatim:
+            return None
         for_function = has_function and field == "args"
         is_text = field in (*TEXT_MAPS, "command", "args") and field != self.path[-1]
-        if self.text.startswith(("[", "{", '"', "'")) and (for_function or not is_text):
+        is_yaml = self.text.startswith(("[", "{", '"', "'")) and not self.verbatim
+        if is_yaml and (for_function or not is_text):
             node = parse_documents(self.text, self.place)[0].root
         elif resolve(self.text) is None:
             node = Node(self.text, 1)

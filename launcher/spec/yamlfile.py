@@ -28,6 +28,7 @@ from launcher.spec.textfile import (
 MAX_NESTING = 64
 MAX_VALUES = 200_000
 
+_TOO_DEEP = f"this is nested more than {MAX_NESTING} levels deep."
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", _STANDARD_TAG + "str", _STANDARD_TAG + "timestamp")
@@ -109,6 +110,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
     lines = text.split("\n")
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     problem = f"{error.problem}"
+    if "nesting depth" in problem:  # libyaml reads ahead, and may meet its own limit first
+        return InvalidInput(f"{source}:{line}: {_TOO_DEEP}")
     if error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
     if re.match(r" *\t", lines[line - 1]):
@@ -222,7 +225,7 @@ class _Builder:
         self.values += weight.values
         self.characters += weight.characters
         if len(self.open) + weight.depth > MAX_NESTING:
-            raise self._error(line, f"this is nested more than {MAX_NESTING} levels deep.")
+            raise self._error(line, _TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_FILE_BYTES:
             raise self._error(
                 line,

@@ -2,7 +2,7 @@
 
 from launcher.render.engines.discovery import DISCOVERY_KINDS, DISCOVERY_RULES, discovery_objects
 from launcher.render.engines.own_command import with_multinode_flags
-from launcher.render.engines.pods import engine_template, without_follower_probes
+from launcher.render.engines.pods import engine_template
 from launcher.render.engines.support import refusals
 
 __all__ = [
@@ -12,5 +12,4 @@ __all__ = [
     "engine_template",
     "refusals",
     "with_multinode_flags",
-    "without_follower_probes",
 ]

@@ -38,8 +38,8 @@ _MULTI_NODE_NVLINK_ENV = {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1"}
 
 def engine_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
     """Laid under the user's settings; the user's `args` follow these."""
-    service = _served_by_engine(launch, shape)
-    if service is None:
+    service = launch.workload
+    if not (isinstance(service, Disaggregated) and service.engine and shape.spec):
         return {}
     container = _frontend(service) if shape.role == "frontend" else _worker(service, shape, ranks)
     container["env"] = [*_env(discovery_env(launch), _POD_FIELDS), *container["env"]]
@@ -47,21 +47,6 @@ def engine_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
         container.pop("command", None)
     template = {"spec": {"containers": [{"name": CONTAINER, **container}]}}
     return merge(template, discovery_patch(launch))
-
-
-def without_follower_probes(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
-    """Only rank 0 of an engine answers probes, so the user's own would kill the other ranks."""
-    if ranks.leader or _served_by_engine(launch, shape) is None:
-        return template
-    removed = dict.fromkeys(("startupProbe", "readinessProbe", "livenessProbe"))
-    return merge(template, {"spec": {"containers": [{"name": CONTAINER, **removed}]}})
-
-
-def _served_by_engine(launch: Launch, shape: Shape) -> Disaggregated | None:
-    service = launch.workload
-    if isinstance(service, Disaggregated) and service.engine and shape.spec:
-        return service
-    return None
 
 
 def _frontend(service: Disaggregated) -> Obj:

@@ -24,6 +24,14 @@ class Unshippable(Exception):
     """Its text continues "it is ...", and ends with the fix."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """Stands for a value that the pod works out."""
+
+    function: Callable[[Any], Any]
+    argument: Any
+
+
 class Expressions:
     """`refer` gives the source for what has a name, such as a class, and None for the rest."""
 
@@ -73,6 +81,8 @@ class Expressions:
 def _recipe(value: Any) -> tuple[Any, Iterable[Any], dict[str, Any]]:
     """A public callable and the arguments with which it makes `value` again."""
     kind = type(value)
+    if kind is Call:
+        return value.function, (value.argument,), {}
     if dataclasses.is_dataclass(value):
         return (
             kind,
