@@ -28,7 +28,7 @@ _VERSION = "kueue.version"
 _TOPOLOGY = "kueue.topology"
 """Present if pods may ask for the rack level."""
 _PRIORITY = "kueue.priority"
-"""Present if `priority_class` is a WorkloadPriorityClass: `only`, or `both` with a PriorityClass."""
+"""Present if `priority_class` is a WorkloadPriorityClass: `only`, or `both` if pods have it too."""
 
 _READ = ("LocalQueue", "ClusterQueue", "ResourceFlavor", "Topology", "WorkloadPriorityClass")
 
@@ -54,10 +54,13 @@ class Kueue(Scheduler):
         cluster_queue = dig(_read(survey, "ClusterQueue"), behind)
         levels = _levels(cluster_queue, survey)
         shapes = shapes_of(workload, choices)
-        # launcher pins the segments of one Job pod by pod, after Kueue has given them nodes.
-        segments = TRAINER in shapes and shapes[TRAINER].replicas > 1 and choices.racked
-        aware = segments if levels is None else workload.topology_key in levels
+        segments = shapes[TRAINER].replicas if TRAINER in shapes else 0
+        # launcher could pin the segments of one Job only after Kueue has given their pods nodes.
+        one_job = segments > 1 and choices.racked and choices.runtime == "native"
+        aware = one_job if levels is None else workload.topology_key in levels
         obstacle = checks.why_launcher_places(workload, choices)
+        if segments > 1 and not one_job and workload.placement == "one-rack":
+            obstacle = obstacle or "it cannot be told that several segments share one"
         if not aware:
             obstacle = obstacle or f"queue {queue} was not seen to know {workload.topology_key}"
         notes = [
@@ -73,10 +76,9 @@ class Kueue(Scheduler):
         if cluster_queue:
             limit = _gpu_limit(cluster_queue)
             refusals += checks.over_limit(workload, choices, f"ClusterQueue/{behind}", limit)
-        if segments and obstacle and (levels or aware):
+        if one_job and obstacle and (levels or aware):
             refusals.append(_cannot_pin(obstacle))
-        if not obstacle:
-            refusals += _too_many_pod_sets(shapes, choices)
+        refusals += _too_many_pod_sets(shapes, choices, places=not obstacle)
         version = next((k for k in self.requires if k in survey.served), self.requires[0])
         options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(workload, survey)
         return Setup(
@@ -97,7 +99,7 @@ class Kueue(Scheduler):
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         launch = view.launch
         if replica is None or replica.role == TRAINER:
-            patch: Obj = {"metadata": {"annotations": _segment_topology(view)}, "spec": {}}
+            patch: Obj = {"metadata": {"annotations": _segment_topology(view, replica)}, "spec": {}}
         else:
             patch = {"metadata": _pod_group(view, replica, ranks), "spec": {}}
         shape = launch.shapes[replica.role if replica else TRAINER]
@@ -122,12 +124,12 @@ def _queue_labels(launch: Launch) -> dict[str, str]:
     return found
 
 
-def _segment_topology(view: GangView) -> dict[str, str]:
+def _segment_topology(view: GangView, segment: Replica | None) -> dict[str, str]:
     launch = view.launch
     level, shape = launch.choices.options.get(_TOPOLOGY), launch.shapes[TRAINER]
     if not level or not shape.in_rack:
         return {}
-    if shape.replicas == 1 or launch.workload.placement == "one-rack":
+    if segment or launch.workload.placement == "one-rack":
         return {KUEUE + "podset-required-topology": level}
     return {
         KUEUE + "podset-slice-required-topology": level,
@@ -233,15 +235,17 @@ def _cannot_pin(obstacle: str) -> Finding:
     )
 
 
-def _too_many_pod_sets(shapes: dict[str, Shape], choices: Choices) -> tuple[Finding, ...]:
-    if TRAINER in shapes:
+def _too_many_pod_sets(
+    shapes: dict[str, Shape], choices: Choices, *, places: bool
+) -> tuple[Finding, ...]:
+    if choices.runtime == "jobset":
+        count, fix = shapes[TRAINER].replicas, 'Set `runtime="native"`, which needs only one.'
+    elif places and TRAINER not in shapes:
+        count = sum(len(s.pod_specs) * s.base_replicas for s in shapes.values())
+        fix = "Lower `min_available`."
+    else:
         return ()
-    whole = choices.single_gang or checks.shares_barrier(choices)
-    count = sum(
-        len(s.pod_specs) * ((s.replicas if whole else s.base_replicas) if s.in_rack else 1)
-        for s in shapes.values()
-    )
     if count <= _MAX_POD_SETS:
         return ()
     cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {_MAX_POD_SETS}."
-    return (Finding("unsupported-stack", cause, "Lower `min_available`.", False),)
+    return (Finding("unsupported-stack", cause, fix, False),)

@@ -7,7 +7,7 @@ from collections import Counter
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.gangs import HYPER_NODE, VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import RESOURCE_CLAIM, Kind, Obj
 from launcher.kube.objects import dig, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.plan.choices import Choices
@@ -58,6 +58,9 @@ class Volcano(Scheduler):
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return (VOLCANO_GROUP,)
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        return () if choices.nvlink == "none" else (RESOURCE_CLAIM,)
 
     def gang_objects(self, view: GangView) -> list[Obj]:
         launch = view.launch

@@ -1,0 +1,216 @@
+"""`why`, for work that others gave to a gang scheduler. Incidents 3 and 4's controls are here."""
+
+import pytest
+
+from e2e import support
+from e2e.standins import coscheduling, kai, volcano
+from e2e.standins.coscheduling import Coscheduling
+from e2e.standins.kai import Kai
+from e2e.standins.kueue import Kueue
+from e2e.standins.kueue.admission import WORKLOAD
+from e2e.standins.kueue.jobs import QUEUE, K
+from e2e.standins.volcano import Volcano
+from e2e.support import bound_pods, ready_pods, stays, wait_until
+from launcher.inspect import why
+from launcher.kube import kinds
+from launcher.kube.labels import CLIQUE
+from launcher.kube.objects import merge, name_of
+from launcher.kube.resources import GPU
+from launcher.sandbox.autoscalers import Pool
+
+
+@pytest.fixture
+def cause(api, namespace, monkeypatch):
+    """Waits until the first finding has that code. `later` moves the clock on, in seconds."""
+
+    def first(subject, code, later=0):
+        def found():
+            now = api.now() + later
+            with monkeypatch.context() as patch:
+                patch.setattr(api, "now", lambda: now)
+                seen[:] = why(api, namespace, subject).findings
+            return seen and seen[0].code == code
+
+        seen = []
+        try:
+            wait_until(found)
+        except pytest.fail.Exception:
+            pytest.fail(f"wanted {code}, got {seen}")
+        return seen[0]
+
+    return first
+
+
+def with_annotations(job, annotations):
+    return merge(job, {"spec": {"template": {"metadata": {"annotations": annotations}}}})
+
+
+def coscheduled(namespace, pods, **options):
+    options |= {"schedulerName": Coscheduling.scheduler_name, "labels": {coscheduling.LABEL: "g"}}
+    return support.job("j", namespace, pods, **options)
+
+
+def test_incident_3_control_a_gang_with_a_volume_never_gets_its_nodes(
+    sandbox, stacks, api, namespace, cause
+):
+    stacks.use(Coscheduling(livelock=True))
+    sandbox.add_rack("a", 2)
+    sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
+    claim = {
+        "accessModes": ["ReadWriteMany"],
+        "storageClassName": "shared-on-demand",
+        "resources": {"requests": {"storage": "1Ti"}},
+    }
+    api.create(kinds.VOLUME_CLAIM.new("data", namespace, spec=claim))
+    spec = {"minMember": 6, "scheduleTimeoutSeconds": 10}
+    api.create(coscheduling.POD_GROUP.new("g", namespace, spec=spec))
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    api.create(coscheduled(namespace, 6, volumes=[volume]))
+
+    finding = cause("job/j", "gang-no-room")
+
+    assert "6 pods" in finding.cause and "room for 2, which is 4 short" in finding.cause
+    assert "sees only" in finding.cause
+    assert "optimistic" not in str(finding.to_dict())
+    assert support.events(api, namespace, "FailedScheduling")[0]["message"].endswith("PostFilter.")
+    stays(lambda: not bound_pods(api, namespace) and len(sandbox.nodes()) == 3 + 2, seconds=2)
+
+
+def test_coscheduling_blames_the_pod_that_fits_nowhere(sandbox, stacks, api, namespace, cause):
+    stacks.use(Coscheduling())
+    sandbox.add_rack("a", 2)
+    api.create(coscheduled(namespace, 3))
+    assert "PodGroup g" in cause("job/j", "pod-group-missing", later=20).cause
+
+    api.create(coscheduling.POD_GROUP.new("g", namespace, spec={"minMember": 5}))
+    assert "3 of the 5 pods" in cause("job/j", "gang-incomplete", later=20).cause
+
+    api.patch(coscheduling.POD_GROUP, "g", namespace, {"spec": {"minMember": 3}})
+    wait_until(lambda: "Insufficient" in cause("job/j", "gang-no-room").evidence[0].detail)
+    assert cause("job/j", "gang-no-room").evidence[0].object.startswith("Pod/j-2-")
+
+
+def volcano_job(namespace, pods, name="j", **options):
+    job = support.job(name, namespace, pods, schedulerName="volcano", **options)
+    return with_annotations(job, {volcano.GROUP: name})
+
+
+def test_incident_4_control_volcano_waits_for_nodes_and_the_autoscaler_for_pods(
+    sandbox, stacks, api, namespace, cause
+):
+    stacks.use(scheduler := Volcano(old_webhook=True))
+    scheduler.prepare(namespace)
+    sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
+    spec = {"minMember": 2, "minResources": {GPU: 8}}
+    api.create(volcano.POD_GROUP.new("j", namespace, spec=spec))
+    wait_until(lambda: api.get(volcano.POD_GROUP, "j", namespace).get("status"))
+    api.create(volcano_job(namespace, 2))
+    wait_until(lambda: support.events(api, namespace, "FailedCreate"))
+
+    finding = cause("job/j", "gang-not-enqueued")
+
+    assert f"8 {GPU} of the 0" in finding.cause and "autoscaler" in finding.cause
+    assert "validatepod.volcano.sh" in finding.evidence[-1].detail
+    assert not finding.waiting_helps
+    stays(lambda: not api.list(kinds.POD, namespace) and len(sandbox.nodes()) == 3, seconds=2)
+
+
+def test_volcano_without_the_group_annotation_makes_a_group_that_stays_pending(
+    stacks, api, namespace, cause
+):
+    stacks.use(scheduler := Volcano())
+    scheduler.prepare(namespace)
+    api.create(support.job("j", namespace, 1, schedulerName="volcano"))
+
+    assert "minResources" in cause("job/j", "gang-not-enqueued").cause
+
+
+def test_volcano_tells_a_full_queue_from_a_full_cluster(sandbox, stacks, api, namespace, cause):
+    stacks.use(scheduler := Volcano())
+    sandbox.add_rack("a", 2)
+    scheduler.prepare(namespace, gpus=4)
+    for name, pods, queue in (("over", 2, "team"), ("large", 3, "default")):
+        spec = {"minMember": pods, "queue": queue}
+        api.create(volcano.POD_GROUP.new(name, namespace, spec=spec))
+        api.create(volcano_job(namespace, pods, name))
+
+    assert "queue team" in cause("job/over", "queued").cause
+    assert "1 short" in cause("job/large", "gang-no-room").cause
+
+
+def test_an_old_volcano_binds_pods_whose_claims_it_ignores(sandbox, stacks, api, namespace, cause):
+    stacks.use(scheduler := Volcano(dra=False))
+    sandbox.add_rack("a", 1)
+    scheduler.prepare(namespace)
+    sandbox.configure(pull=float("inf"))  # the kubelet refuses such a pod
+    support.create_domain(api, "d", namespace, 1)
+    api.create(volcano.POD_GROUP.new("j", namespace, spec={"minMember": 1}))
+    api.create(volcano_job(namespace, 1, domain="d"))
+
+    assert "DynamicResourceAllocationEnable" in cause("job/j", "claim-unallocated", later=20).fix
+
+
+@pytest.mark.parametrize(
+    ("queue", "gpus", "options", "code", "words"),
+    [
+        ("org", 1, {}, "bad-queue", "Use team"),
+        ("nowhere", 1, {}, "bad-queue", "does not exist"),
+        ("team", 4, {}, "queue-too-small", "at most 3"),
+        ("team", 1, {"priorityClassName": "inference"}, "queue-too-small", "below 100"),
+    ],
+)
+def test_kai_queues(sandbox, stacks, api, namespace, cause, queue, gpus, options, code, words):
+    stacks.use(scheduler := Kai())
+    sandbox.add_rack("a", 1)
+    scheduler.prepare(namespace, gpus=3, quota=0)
+    options = options | {"schedulerName": "kai-scheduler", "labels": {kai.QUEUE_LABEL: queue}}
+    api.create(support.job("j", namespace, 1, gpus=gpus, **options))
+
+    finding = cause("job/j", code)
+
+    assert words in str(finding) and not finding.waiting_helps
+
+
+def queued_job(name, namespace, pods, queue="team", **options):
+    job = support.job(name, namespace, pods, **options)
+    job["metadata"]["labels"] = {QUEUE: queue}
+    return with_annotations(job, {K + "podset-required-topology": CLIQUE})
+
+
+@pytest.mark.parametrize("detailed", [True, False], ids=["fine-reasons", "coarse-reasons"])
+def test_kueue_says_why_it_does_not_admit(sandbox, stacks, api, namespace, cause, detailed):
+    stacks.use(scheduler := Kueue(maps_channels=False, detailed=detailed))
+    sandbox.add_rack("a", 4)
+    scheduler.prepare(namespace, gpus=8)
+    support.create_domain(api, "d", namespace, 1)
+    api.create(queued_job("first", namespace, 2))
+    wait_until(lambda: len(ready_pods(api, namespace)) == 2)
+    api.create(queued_job("second", namespace, 1))
+    api.create(queued_job("large", namespace, 3))
+    api.create(queued_job("lost", namespace, 1, queue="nowhere"))
+    api.create(queued_job("claims", namespace, 1, domain="d"))
+
+    assert not why(api, namespace, "job/first").findings
+    wait_until(lambda: "4 more needed" in cause("job/second", "queued").cause)
+    assert not cause("job/large", "queue-too-small").waiting_helps
+    assert "nowhere" in cause("job/lost", "bad-queue").cause
+    assert "deviceClassMappings" in cause("job/claims", "queue-misconfigured").fix
+
+    (workload,) = (w for w in api.list(WORKLOAD, namespace) if "first" in name_of(w))
+    api.patch(WORKLOAD, name_of(workload), namespace, {"spec": {"active": False}})
+    assert not cause("job/first", "queue-deactivated").waiting_helps
+
+
+@pytest.mark.parametrize("topology", [False, True], ids=["admitted", "topology-aware"])
+def test_f14_quota_is_not_room(sandbox, stacks, api, namespace, cause, topology):
+    stacks.use(scheduler := Kueue())
+    sandbox.add_rack("a", 4)
+    sandbox.fill_rack("a", gpus=3)
+    scheduler.prepare(namespace, topology=topology)
+    job = queued_job("j", namespace, 1)
+    api.create(job if topology else with_annotations(job, None))
+
+    finding = cause("job/j", "nodes-fragmented")
+
+    assert "4 GPUs are free in total, but at most 1 on any node" in finding.cause
+    assert len(api.list(kinds.POD, namespace)) == (0 if topology else 1)

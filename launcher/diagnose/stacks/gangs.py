@@ -1,0 +1,164 @@
+"""What holds for any scheduler that places a PodGroup's pods together or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from launcher.diagnose import mismatch
+from launcher.diagnose.capacity import Capacity, seats
+from launcher.diagnose.scene import Scene, grouped, owner_of
+from launcher.diagnose.words import quote, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import condition, dig, is_deleting, name_of, ref_of
+from launcher.kube.pods import gates_of, node_of
+from launcher.kube.resources import pod_requests
+from launcher.words import count
+
+SETTLES_WITHIN = 10.0
+"""How long a gang's objects may take to appear, and its scheduler to notice them."""
+
+
+@dataclass(frozen=True)
+class Gang:
+    scheduler: str
+    name: str
+    group: Obj | None
+    """None if it does not exist, or may not be read."""
+    pods: Sequence[Obj]
+    owners: Sequence[Obj]
+    """The objects whose pod templates name it."""
+
+    @property
+    def title(self) -> str:
+        return f"PodGroup {self.name}"
+
+    @property
+    def least(self) -> int:
+        return int(dig(self.group, "spec", "minMember", default=len(self.pods)))
+
+    @property
+    def waiting(self) -> list[Obj]:
+        """The members that the scheduler is free to place."""
+        return [pod for pod in self.pods if not node_of(pod) and not gates_of(pod)]
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return (*refs(self.waiting or self.owners), f"PodGroup/{self.name}")
+
+
+def gangs_in(
+    scene: Scene, scheduler: str, kind: Kind, group_of: Callable[[Obj], str | None]
+) -> Iterator[Gang]:
+    """The gangs that lack a bound pod. `group_of` reads a pod or a pod template."""
+    snapshot = scene.snapshot
+    objects = [obj for each in snapshot.objects.values() for obj in each if not is_deleting(obj)]
+    pods = grouped(scene.live, group_of)
+    owners = grouped(objects, lambda obj: group_of(dig(obj, "spec", "template", default={})))
+    groups = {name_of(group): group for group in snapshot.all(kind)}
+    # An operator may own the group, and make no pods until the scheduler has taken it.
+    by_uid = {obj["metadata"].get("uid"): obj for obj in objects}
+    for name, group in groups.items():
+        for reference in group["metadata"].get("ownerReferences") or ():
+            owner = by_uid.get(reference["uid"])
+            if owner and not snapshot.pods and owner["kind"] != "ConfigMap":
+                owners.setdefault(name, [owner])
+    for name in {**pods, **owners}:
+        gang = Gang(scheduler, name, groups.get(name), pods.get(name, ()), owners.get(name, ()))
+        if gang.waiting or not (gang.pods or any(ref_of(o) in scene.by_owner for o in gang.owners)):
+            yield gang
+
+
+def verdict(pod: Obj) -> str:
+    scheduled = condition(pod, "PodScheduled")
+    return str(scheduled.get("message") or "") if scheduled.get("status") == "False" else ""
+
+
+def missing_group(scene: Scene, gang: Gang, kind: Kind) -> Finding | None:
+    waited = max(map(scene.age, [*gang.pods, *gang.owners]))
+    if gang.group or kind not in scene.snapshot.objects or waited < SETTLES_WITHIN:
+        return None
+    member = (gang.pods or gang.owners)[0]
+    return Finding(
+        "pod-group-missing",
+        f"{ref_of(member)} names {gang.title}, which does not exist, so {gang.scheduler} places "
+        "none of its pods.",
+        f"Create it ({kind.api_version}) in namespace {scene.snapshot.namespace}, or correct "
+        "the name.",
+        True,
+        (Evidence(ref_of(member), f"names {gang.title}"),),
+        gang.subjects,
+    )
+
+
+def is_whole(gang: Gang) -> bool:
+    return sum(not gates_of(pod) for pod in gang.pods) >= gang.least
+
+
+def incomplete(scene: Scene, gang: Gang) -> Finding | None:
+    """Too few members exist, and neither a gate nor a refused pod explains it."""
+    if not gang.waiting or len(gang.pods) >= gang.least:
+        return None
+    if min(map(scene.age, gang.pods)) < SETTLES_WITHIN:
+        return None
+    if any(scene.last_event(owner, "FailedCreate") for owner in gang.owners):
+        return None
+    return Finding(
+        "gang-incomplete",
+        f"{gang.title} has {len(gang.pods)} of the {gang.least} pods that {gang.scheduler} "
+        "waits for before it places any.",
+        "Make all its pods at once, with no start order among them, or lower minMember.",
+        True,
+        (Evidence(f"PodGroup/{gang.name}", f"minMember is {gang.least}"),),
+        gang.subjects,
+    )
+
+
+def queued(what: str, queue: str, why: str, evidence: Evidence, subjects: Sequence[str]) -> Finding:
+    return Finding(
+        "queued",
+        f"{what} is waiting in queue {queue}: {why}.",
+        "Wait for its turn, or use another queue or a higher priority class.",
+        True,
+        (evidence,),
+        tuple(subjects),
+    )
+
+
+def no_room(scene: Scene, gang: Gang, culprit: Obj | None, *, one_rack: bool) -> Finding | None:
+    """The shortfall of a gang. `culprit` is a member that fitted nowhere, if one is known."""
+    pod = culprit or gang.waiting[0]
+    spec, requests = pod["spec"], pod_requests(pod["spec"])
+    alike = [
+        other
+        for other in gang.waiting
+        if pod_requests(other["spec"]) == requests
+        and other["spec"].get("nodeSelector") == spec.get("nodeSelector")
+    ]
+    offers = Capacity(scene.snapshot).offers(spec)
+    if scene.snapshot.nodes and mismatch.explain(owner_of(pod), spec, offers, may_change=True):
+        return None  # no node will ever do, and the general rule says why
+    places = list(grouped(offers, lambda offer: offer.rack).values()) if one_rack else [offers]
+    room = max(map(seats, places), default=0)
+    if scene.snapshot.nodes is not None and room < len(alike):
+        where = "the best rack has" if one_rack else "there is"
+        short = f"{len(alike)} like {name_of(pod)} need a place and {where} room for {room}"
+        short += f", which is {len(alike) - room} short"
+    elif culprit:
+        short = f"{who([culprit])} fits nowhere: {quote(verdict(culprit))}"
+    else:
+        return None
+    seen = sum(condition(p, "PodScheduled").get("reason") == "Unschedulable" for p in gang.waiting)
+    hidden = seen < len(gang.waiting)
+    said = culprit and Evidence(ref_of(culprit), quote(verdict(culprit), 800))
+    return Finding(
+        "gang-no-room",
+        f"{gang.scheduler} places the {count(gang.least, 'pod')} of {gang.title} together or not "
+        f"at all, and {short}."
+        + (f" An autoscaler sees only {seen} of them, so it adds too few nodes." if hidden else ""),
+        "Bring up all the missing nodes first, wait for other work to end, or ask for less.",
+        True,
+        (said or Evidence(f"PodGroup/{gang.name}", f"minMember is {gang.least}"),),
+        gang.subjects,
+    )
