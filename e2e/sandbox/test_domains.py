@@ -155,3 +155,16 @@ def test_the_driver_can_be_uninstalled_and_comes_back_on_reset(sandbox, api, nam
     assert kinds.COMPUTE_DOMAIN not in api.served()
     sandbox.reset()
     create_domain(api, "domain", namespace, 0)
+
+
+@pytest.mark.crds("nvidia-dra")
+def test_without_the_controller_daemons_report_to_the_real_one(sandbox, api, namespace):
+    [node] = sandbox.add_rack("a", 1)
+    uid = create_domain(api, "domain", namespace, 1)["metadata"]["uid"]
+    sandbox.set_driver("elastic", controller=False)
+    api.create(pod("one", namespace, domain="domain"))
+
+    kind = kinds.Kind(kinds.COMPUTE_DOMAIN.api_version, "ComputeDomainClique")
+    [daemon] = wait_until(lambda: api.get(kind, f"{uid}.a", DRIVER_NAMESPACE))["daemons"]
+    assert (daemon["nodeName"], daemon["index"], daemon["status"]) == (node, 0, "Ready")
+    assert not members(api, namespace)

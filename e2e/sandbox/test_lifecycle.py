@@ -11,8 +11,8 @@ import pytest
 from e2e.support import pod, ready_pods, wait_until
 from launcher.errors import InvalidInput
 from launcher.sandbox import Sandbox, SandboxError, processes
-from launcher.sandbox.folder import supervisor_of
 from launcher.sandbox.install import BINARIES_SETTING, PROGRAMS
+from launcher.sandbox.supervision import supervisor_of
 
 OWNER = """
 import signal, threading, time
@@ -37,8 +37,7 @@ def command_of(pid):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_it_outlives_a_thread_ctrl_c_and_its_api_server_but_not_its_owner(tmp_path):
-    untouched = tmp_path / "config"
-    env = os.environ | {"KUBECONFIG": str(untouched)}
+    env = os.environ | {"KUBECONFIG": str(tmp_path / "config"), "TMPDIR": str(tmp_path)}
     command = [sys.executable, "-c", OWNER]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=env, process_group=0
@@ -63,7 +62,7 @@ def test_it_outlives_a_thread_ctrl_c_and_its_api_server_but_not_its_owner(tmp_pa
             owner.kill()
 
     wait_until(lambda: not any(map(command_of, family)))
-    assert not kubeconfig.parent.exists() and not untouched.exists()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_program_that_dies_is_reported_and_nothing_is_left(tmp_path, monkeypatch):

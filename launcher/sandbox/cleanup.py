@@ -9,9 +9,9 @@ from launcher.kube.objects import name_of
 from launcher.sandbox.waiting import in_parallel
 
 
-def delete_all(api: Api, kind: Kind, namespace: str | None = None) -> None:
+def delete_all(api: Api, kind: Kind, namespace: str | None = None, **query: str) -> None:
     options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
-    api.request("DELETE", path_of(kind, namespace), options)
+    api.request("DELETE", path_of(kind, namespace), options, query=query)
 
 
 def force_delete(api: Api, objects: list[Obj]) -> None:

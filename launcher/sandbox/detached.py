@@ -4,17 +4,40 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
+from launcher.errors import InvalidInput
 from launcher.sandbox import programs
 from launcher.sandbox.errors import SandboxError
-from launcher.sandbox.folder import supervisor_of
 from launcher.sandbox.install import control_plane_binaries
 from launcher.sandbox.sandbox import Sandbox
+from launcher.sandbox.scenarios import SCENARIOS
 from launcher.sandbox.settings import DomainMode
+from launcher.sandbox.supervision import supervisor_of
 
 
-def up(racks: int = 1, *, domain_mode: DomainMode = "barrier", execute: bool = False) -> Sandbox:
-    """Start a sandbox that runs until `down`."""
+class Started(NamedTuple):
+    kubeconfig: Path
+    advice: str
+    """What to try, if there is a scenario."""
+
+
+def up(
+    racks: int | None = None,
+    *,
+    scenario: str | None = None,
+    domain_mode: DomainMode = "barrier",
+    execute: bool = False,
+) -> Started:
+    """Start a sandbox that runs until `down`, with one rack unless told otherwise."""
+    if scenario is not None:
+        scenario = scenario.lower()
+        if scenario not in SCENARIOS:
+            raise InvalidInput(f"There is no scenario {scenario!r}. Pick {', '.join(SCENARIOS)}.")
+        if racks is not None:
+            raise InvalidInput("A scenario brings its own nodes; leave out the number of racks.")
+    if racks is None:
+        racks = 0 if scenario else 1
     sandbox = Sandbox(racks, domain_mode=domain_mode, execute=execute)
     binaries = control_plane_binaries()
     folder = _folder()
@@ -37,7 +60,11 @@ def up(racks: int = 1, *, domain_mode: DomainMode = "barrier", execute: bool = F
         shutil.rmtree(folder, ignore_errors=True)  # left by a machine that went down
         folder.mkdir(mode=0o700)
         sandbox._start(folder, binaries, owner=0)
-    return sandbox
+    try:
+        return Started(sandbox.kubeconfig, SCENARIOS[scenario].set_up(sandbox) if scenario else "")
+    except BaseException:
+        sandbox.stop()
+        raise
 
 
 def down() -> bool:

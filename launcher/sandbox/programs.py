@@ -1,6 +1,5 @@
 """How each control plane program is configured. All of them run in the sandbox's folder."""
 
-import base64
 import json
 from pathlib import Path
 from typing import Any
@@ -27,8 +26,9 @@ _CONTROLLERS_OFF = (
 )
 
 
-def kubeconfig(server: str, authority: bytes, token: str) -> str:
-    cluster = {"server": server, "certificate-authority-data": base64.b64encode(authority).decode()}
+def kubeconfig(server: str, authority: Path, token: str) -> str:
+    # Given inline, the Python client would copy it to a file that a killed process leaves behind.
+    cluster = {"server": server, "certificate-authority": str(authority)}
     context = {"cluster": "sandbox", "user": "sandbox", "namespace": "default"}
     config = {
         "apiVersion": "v1",

@@ -5,27 +5,23 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
-from launcher.errors import InvalidInput
+from launcher.errors import ClusterError, InvalidInput
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of
 from launcher.sandbox import addons, crds, programs
+from launcher.sandbox.autoscalers import Autoscaling
 from launcher.sandbox.controller import Controller
 from launcher.sandbox.errors import SandboxError
 from launcher.sandbox.faults import Faults, check_behavior
 from launcher.sandbox.fleet import Fleet
-from launcher.sandbox.folder import RESTART_REQUEST, supervisor_of
 from launcher.sandbox.install import control_plane_binaries
 from launcher.sandbox.settings import (
     DRIVER_NAMESPACE,
@@ -38,6 +34,7 @@ from launcher.sandbox.settings import (
     Rule,
     Settings,
 )
+from launcher.sandbox.supervision import Supervision, supervisor_of
 from launcher.sandbox.waiting import in_parallel, wait_for
 
 C = TypeVar("C", bound=Controller)
@@ -46,7 +43,7 @@ MAX_RACKS = 256
 _Crds = crds.Source | Iterable[crds.Source]
 
 
-class Sandbox(Fleet, Faults):
+class Sandbox(Fleet, Faults, Autoscaling):
     """A control plane of its own, with `racks` NVL72 racks named rack-1, rack-2 and so on.
 
     It ends with this process at the latest. `crds` names the driver's own CRDs, to install in
@@ -72,8 +69,7 @@ class Sandbox(Fleet, Faults):
         self._racks = racks
         self._first = Settings(domain_mode=domain_mode, rules=(Rule(0, "behavior", behavior),))
         self._driver_crds = _driver_crds(crds)
-        self._folder: Path | None = None
-        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._supervision: Supervision | None = None
         self._controllers: list[Controller] = []
 
     @classmethod
@@ -86,11 +82,12 @@ class Sandbox(Fleet, Faults):
                 "Start one with `launcher sandbox up`."
             )
         sandbox = cls()
-        sandbox._connect(path.parent)
+        sandbox._supervision = Supervision(path.parent)
+        sandbox._connect(path)
         return sandbox
 
     def start(self) -> Self:
-        if self._folder is None:
+        if self._supervision is None:
             binaries = control_plane_binaries()
             self._start(Path(tempfile.mkdtemp(prefix="launcher-sandbox-")), binaries, os.getpid())
             atexit.register(self._stop_at_exit, os.getpid())
@@ -98,18 +95,13 @@ class Sandbox(Fleet, Faults):
 
     def stop(self) -> None:
         """End every process and remove every file. Stopping twice is harmless."""
-        folder, self._folder = self._folder, None
-        if folder is None:
-            return
-        atexit.unregister(self._stop_at_exit)
-        self.stop_controllers()
-        if supervisor := self._supervisor:
-            supervisor.terminate()
-            supervisor.wait()
-        elif pid := supervisor_of(folder):
-            os.kill(pid, signal.SIGTERM)
-            wait_for("its processes to end", lambda: not folder.exists())
-        shutil.rmtree(folder, ignore_errors=True)
+        supervision, self._supervision = self._supervision, None
+        if supervision:
+            atexit.unregister(self._stop_at_exit)
+            try:
+                self.stop_controllers()
+            finally:
+                supervision.stop()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -206,52 +198,37 @@ class Sandbox(Fleet, Faults):
 
     def restart_apiserver(self, downtime: float = 0) -> None:
         """Kill the API server, and return once it serves again on the same port."""
-        self._restart("kube-apiserver", downtime)
+        Supervision(self.kubeconfig.parent).restart("kube-apiserver", downtime)
 
     def restart_controller_manager(self) -> None:
-        self._restart("kube-controller-manager", 0)
-
-    def _restart(self, program: str, downtime: float) -> None:
-        request = self.kubeconfig.with_name(RESTART_REQUEST)
-        draft = request.with_suffix(".draft")
-        draft.write_text(f"{program} {float(downtime)}")
-        draft.rename(request)
-        wait_for(f"{program} to restart", lambda: not request.exists())
+        Supervision(self.kubeconfig.parent).restart("kube-controller-manager", 0)
 
     def _start(self, folder: Path, binaries: Path, owner: int) -> None:
-        """`owner` is the process that the sandbox ends with, or 0 for none."""
-        self._folder = folder
-        module = f"{__package__}.supervisor"
-        with tempfile.TemporaryFile() as complaints:
-            try:
-                self._supervisor = subprocess.Popen(
-                    [sys.executable, "-P", "-m", module, str(folder), str(binaries), str(owner)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=complaints,
-                    cwd="/",
-                    start_new_session=True,
-                )
-                self._bring_up(folder)
-            except BaseException as error:
-                self.stop()
-                if isinstance(error, Exception) and (why := _last_line(complaints)):
-                    raise SandboxError(f"The sandbox could not start: {why}") from None
-                raise
+        self._supervision = Supervision(folder)
+        try:
+            self._supervision.start(binaries, owner)
+            self._bring_up(self._supervision)
+        except BaseException:
+            self.stop()
+            raise
 
-    def _bring_up(self, folder: Path) -> None:
+    def _bring_up(self, supervision: Supervision) -> None:
         def until(what: str, condition: Callable[[], object]) -> None:
             def check() -> object:
-                if self._supervisor is None or self._supervisor.poll() is not None:
-                    raise SandboxError("The sandbox stopped as it was starting.")
+                supervision.check()
                 with contextlib.suppress(ApiError):
                     return condition()
                 return False
 
             wait_for(what, check)
 
-        until("its keys", (folder / programs.KUBECONFIG).exists)
-        self._connect(folder)
+        kubeconfig = supervision.folder / programs.KUBECONFIG
+        until("its keys", kubeconfig.exists)
+        try:
+            self._connect(kubeconfig)
+        except ClusterError:
+            until("its supervisor to say why it removed the kubeconfig", kubeconfig.exists)
+            raise
         until("the API server", lambda: self.api.open("/readyz", {}, seconds=5).read())
         until("its namespaces", lambda: self.api.get(kinds.NAMESPACE, SETTINGS_NAMESPACE))
         crds.install(self.api, self._driver_crds)
@@ -270,9 +247,8 @@ class Sandbox(Fleet, Faults):
             lambda: self.api.list(kinds.POD, DRIVER_NAMESPACE, fields=running),
         )
 
-    def _connect(self, folder: Path) -> None:
-        self._folder = folder
-        self.kubeconfig = folder / programs.KUBECONFIG
+    def _connect(self, kubeconfig: Path) -> None:
+        self.kubeconfig = kubeconfig
         self.api = Api(self.kubeconfig, manager="sandbox")
 
     def _install_addons(self, settings: Settings) -> None:
@@ -304,8 +280,3 @@ def _check_mode(mode: str) -> None:
 
 def _path(controller: type[Controller]) -> str:
     return f"{controller.__module__}:{controller.__name__}"
-
-
-def _last_line(file: IO[bytes]) -> str:
-    file.seek(0)
-    return file.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -22,8 +22,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from launcher.sandbox import pki, processes, programs
-from launcher.sandbox.folder import PID_FILE, RESTART_REQUEST
 from launcher.sandbox.settings import SETTINGS_NAME, SETTINGS_NAMESPACE
+from launcher.sandbox.supervision import PID_FILE, RESTART_REQUEST
 
 _SIMULATORS = "simulators"
 _POLL_SECONDS = 0.1
@@ -63,7 +63,7 @@ class Supervisor:
         self._spawn("etcd")
         pki.write_keys(self._folder)
         programs.write_settings(self._folder, self._token)
-        authority = (self._folder / "ca.crt").read_bytes()
+        authority = self._folder / "ca.crt"
         draft = self._folder / "kubeconfig.draft"
         draft.write_text(
             programs.kubeconfig(f"https://127.0.0.1:{self._port}", authority, self._token)

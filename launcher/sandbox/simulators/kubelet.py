@@ -55,6 +55,13 @@ class Kubelet(Simulator):
         reason = container.waiting["reason"] if container else "ContainerCreating"
         raise LookupError(f'container "{name}" in pod "{pod}" is waiting to start: {reason}')
 
+    def resync(self) -> None:
+        """New settings matter to a pod that just serves only if they bring it a fault."""
+        faults = [rule for rule in self.world.settings.rules if rule.effect in ("exit", "log")]
+        for key, worker in self._workers.copy().items():
+            if not worker.is_serving or any(rule.matches(worker.pod) for rule in faults):
+                self.enqueue(key)
+
     def reconcile(self, key: str) -> float | None:
         if key.startswith("/"):
             self._node_changed(key[1:])
@@ -77,7 +84,10 @@ class Kubelet(Simulator):
                     container.cut_off()
             return None
         if not is_finished(pod):
-            worker.advance(self._turn(key, pod, worker, clock), node, self.plugin)
+            turn = self._turn(key, pod, worker, clock)
+            worker.advance(turn, node, self.plugin)
+            if turn.settings is not self.world.settings:
+                clock.wake_in(0)  # `resync` may have judged it by its state before this turn
         ended = worker.is_finished or is_finished(pod)
         if ended:
             self._release(worker)

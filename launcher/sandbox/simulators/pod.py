@@ -47,6 +47,11 @@ class PodWorker:
     def is_finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def is_serving(self) -> bool:
+        for_ever = self.pod["spec"]["restartPolicy"] == "Always" and not self._stopping_since
+        return for_ever and all(each.is_ready for each in self.containers if not each.is_init)
+
     def advance(self, turn: Turn, node: Obj, plugin: DomainPlugin) -> None:
         self.pod = pod = turn.pod
         if self.is_finished:

@@ -1,0 +1,74 @@
+"""Each scenario, with the commands that it tells the user to try."""
+
+import shlex
+
+import pytest
+
+from e2e.support import bound_pods, events, ready_pods, stays, unschedulable_pods, wait_until
+from launcher.errors import InvalidInput
+from launcher.kube import kinds
+from launcher.sandbox import scenarios, up
+from launcher.sandbox.autoscalers import Pool
+
+
+@pytest.fixture
+def set_up(sandbox, namespace, monkeypatch):
+    """Returns the scenario's commands, without the word `launcher`."""
+    monkeypatch.setattr(scenarios, "_NAMESPACE", namespace)
+    monkeypatch.setattr(scenarios, "_SLOW_CLOUD", Pool())
+
+    def commands(name):
+        advice = scenarios.SCENARIOS[name].set_up(sandbox).splitlines()
+        return [shlex.split(line)[1:] for line in advice if line.startswith("  launcher ")]
+
+    return commands
+
+
+def test_gate_and_domain(set_up, api, namespace, cli):
+    why, plan, submit = set_up("gate-and-domain")
+    wait_until(lambda: len(events(api, namespace, "FailedPrepareDynamicResources")) == 14)
+    assert "gate" in cli(*why, expect=None).stdout
+    cli(*plan, expect=1)
+    cli(*submit)
+    assert len(ready_pods(api, namespace)) == 18
+    assert not ready_pods(api, namespace, "group")
+
+
+def test_dead_member(set_up, sandbox, api, namespace, cli):
+    sandbox.configure(backoff=0)
+    submit, why = set_up("dead-member")
+    cli(*submit)
+    assert len(ready_pods(api, namespace)) == 4
+    assert "parked" in cli(*why, expect=None).stdout.lower()
+
+
+def test_gang_with_volume(set_up, api, namespace, cli):
+    without_autoscaler, delete, submit = set_up("gang-with-volume")
+    cli(*without_autoscaler[:-1], "1s", expect=75)
+    assert not bound_pods(api, namespace)
+    cli(*delete)
+    cli(*submit)
+    assert len(ready_pods(api, namespace)) == 6
+
+
+def test_scale_from_zero(set_up, api, namespace, cli):
+    why, submit = set_up("scale-from-zero")
+    wait_until(lambda: len(api.list(kinds.POD, namespace)) == 4)
+    assert "gate" in cli(*why, expect=None).stdout
+    stays(lambda: len(api.list(kinds.NODE)) == 3, 0.5)
+    cli(*submit)
+    assert len(ready_pods(api, namespace)) == 4
+
+
+def test_exclusive(set_up, api, namespace, cli):
+    why, cpu, gpu = set_up("exclusive")
+    wait_until(lambda: len(unschedulable_pods(api, namespace, "group=naive-gpu")) == 2)
+    assert "affinity" in cli(*why, expect=None).stdout
+    cli(*cpu)
+    cli(*gpu)
+    assert len(ready_pods(api, namespace, "!group")) == 8
+
+
+def test_a_wrong_name_lists_the_scenarios():
+    with pytest.raises(InvalidInput, match="Pick gate-and-domain, dead-member"):
+        up(scenario="deadlock")
