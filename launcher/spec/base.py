@@ -49,7 +49,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def first_problem(error: ValidationError, model: Any) -> Problem:
     """The mistake to report: a misspelt field comes before the missing field that it causes."""
     found = max(error.errors(), key=lambda e: (e["type"] == "extra_forbidden", len(e["loc"])))
-    path, owner = _walk(model, found["loc"])
+    path, _ = _walk(model, found["loc"])
     match found["type"]:
         case "extra_forbidden":
             return _unknown_field(*_walk(model, found["loc"][:-1]), str(found["loc"][-1]))
