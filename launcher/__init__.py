@@ -1,0 +1,82 @@
+"""Start multi-node GPU work on Kubernetes, or learn exactly why it cannot start.
+
+The names here, and `launcher.argo` and `launcher.sandbox.Sandbox`, are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from launcher.client import Launcher
+    from launcher.errors import (
+        ClusterError,
+        InvalidInput,
+        LauncherError,
+        Refused,
+        RunFailed,
+        RunNotFound,
+        WaitTimeout,
+    )
+    from launcher.findings import Finding
+    from launcher.inspect import Checkup
+    from launcher.logs import LogLine
+    from launcher.run import Run
+    from launcher.spec.fleet import Fleet
+    from launcher.spec.load import load
+    from launcher.spec.pods import Secret, Volume
+    from launcher.spec.workloads import Disaggregated, Role, Timing, Training
+    from launcher.status import Diagnosis, Event, Phase, Plan, Status
+
+__all__ = [
+    "Checkup",
+    "ClusterError",
+    "Diagnosis",
+    "Disaggregated",
+    "Event",
+    "Finding",
+    "Fleet",
+    "InvalidInput",
+    "Launcher",
+    "LauncherError",
+    "LogLine",
+    "Phase",
+    "Plan",
+    "Refused",
+    "Role",
+    "Run",
+    "RunFailed",
+    "RunNotFound",
+    "Secret",
+    "Status",
+    "Timing",
+    "Training",
+    "Volume",
+    "WaitTimeout",
+    "load",
+]
+
+# Loaded on first use, so that `launcher --help` and a workload file pay only for what they name.
+_HOMES = {
+    "client": "Launcher",
+    "errors": "ClusterError InvalidInput LauncherError Refused RunFailed RunNotFound WaitTimeout",
+    "findings": "Finding",
+    "inspect": "Checkup",
+    "logs": "LogLine",
+    "run": "Run",
+    "spec.fleet": "Fleet",
+    "spec.load": "load",
+    "spec.pods": "Secret Volume",
+    "spec.workloads": "Disaggregated Role Timing Training",
+    "status": "Diagnosis Event Phase Plan Status",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"launcher.{module}"), name)
+        raise AttributeError(f"module 'launcher' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -125,12 +125,18 @@ class Api:
         return self.patch(Kind.of(obj), name_of(obj), namespace, obj, how="apply")
 
     def delete(
-        self, obj: Obj, *, grace: int | None = None, propagation: str = "Background"
+        self,
+        obj: Obj,
+        *,
+        grace: int | None = None,
+        propagation: str = "Background",
+        if_unchanged: bool = False,
     ) -> None:
         """Delete this very object: never a newer one of the same name. Gone already is fine."""
         metadata = obj["metadata"]
         options: Obj = {"propagationPolicy": propagation, "gracePeriodSeconds": grace}
-        options["preconditions"] = {"uid": metadata.get("uid")}
+        version = metadata.get("resourceVersion") if if_unchanged else None
+        options["preconditions"] = {"uid": metadata.get("uid"), "resourceVersion": version}
         path = path_of(Kind.of(obj), metadata.get("namespace"), metadata["name"])
         try:
             self.request("DELETE", path, options)

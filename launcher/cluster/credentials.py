@@ -6,6 +6,7 @@ import os
 import threading
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import urllib3
 
@@ -13,6 +14,7 @@ from launcher.errors import ClusterError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 64
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Credentials:
@@ -35,6 +37,7 @@ class Credentials:
 
         paths = self._chosen or "~/.kube/config"
         settings = client.Configuration()
+        ambient_proxy = settings.proxy
         with self._lock:
             if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
                 self.namespace = self._load_file(config, paths, settings)
@@ -46,6 +49,8 @@ class Credentials:
                     "try launcher without a cluster: launcher submit FILE --sandbox",
                     code="no-kubeconfig",
                 )
+            if urlsplit(settings.host).hostname in _LOOPBACK and settings.proxy == ambient_proxy:
+                settings.proxy = None  # as kubectl does
             settings.retries = False  # Api owns the retry policy
             settings.keep_alive = True
             settings.connection_pool_maxsize = _CONNECTIONS

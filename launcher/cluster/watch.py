@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 def trimmed(obj: Obj) -> Obj:
-    obj["metadata"].pop("managedFields", None)
+    """Without its managed fields. Of a domain's, the times stay: they show when a node joined."""
+    managed = obj["metadata"].pop("managedFields", None)
+    if managed and obj.get("kind") == "ComputeDomain":
+        obj["metadata"]["managedFields"] = [{"time": entry.get("time")} for entry in managed]
     return obj
 
 

@@ -13,7 +13,7 @@ _LONGEST = 32
 
 
 def pause(launch: Launch, subject: str, count: int) -> float:
-    """The pause after the `count`-th setback: doubling, and jittered so that rivals fall out of step.
+    """The pause after the `count`-th setback: doubling, with jitter to put rivals out of step.
 
     The jitter comes from the run's identity, so every process arrives at the same figure.
     """

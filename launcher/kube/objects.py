@@ -50,6 +50,11 @@ def is_deleting(obj: Obj) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
+def is_controlled(obj: Obj) -> bool:
+    """Whether a controller made it, and so removes it."""
+    return any(ref.get("controller") for ref in obj["metadata"].get("ownerReferences") or ())
+
+
 def condition(obj: Obj, kind: str) -> Obj:
     """The status condition of that type, or an empty dict."""
     conditions: list[Obj] = dig(obj, "status", "conditions", default=[])

@@ -130,6 +130,8 @@ class Launch:
     """The last number given to a group, a domain or a capacity request."""
     first_attempt: int = 0
     """Above every attempt that is over, so that new pods never take an old pod's name."""
+    earlier_kinds: tuple[tuple[str, str], ...] = ()
+    """The API version and name of each kind that only a replaced revision created."""
     restarts: int = 0
     avoid_nodes: tuple[str, ...] = ()
     capacity: CapacityRequest | None = None

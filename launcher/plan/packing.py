@@ -1,6 +1,6 @@
 """Packing replicas of two sizes into as few racks as possible.
 
-Small cases are solved exactly. Large ones fill the largest racks first, until what is left is small.
+Small cases are solved exactly. Large ones fill the largest racks first, until the rest is small.
 """
 
 from __future__ import annotations

@@ -90,7 +90,8 @@ def seat(launch: Launch, placement: Placement, now: float, *, pinned: bool = Tru
         shape = launch.shapes[replica.role]
         place = Seat()
         if shape.in_rack:
-            if rack not in groups:
+            shared = choices.placer != "scheduler" or launch.workload.placement == "one-rack"
+            if rack not in groups or not shared:
                 groups[rack] = launch.next_number()
             place = Seat(rack if pinned else None, groups[rack])
         if shape.claims:

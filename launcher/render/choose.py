@@ -49,13 +49,16 @@ def _unsupported(cause: str, fix: str) -> Refused:
 
 def _pairings(workload: AnyWorkload, survey: Survey) -> Iterator[tuple[Runtime, Scheduler]]:
     def allowed(component: Component, asked: str, field: str) -> bool:
+        if asked == "auto" and isinstance(component, Scheduler) and not workload.queue:
+            return component.installed(survey) and component.seen_running(workload, survey)
         if asked == "auto":
             return component.installed(survey)
         served = not component.requires or any(k in survey.served for k in component.requires)
         if component.name == asked and not (served or survey.offline):
             kind = component.requires[0]
             raise _unsupported(
-                f'{field}="{asked}" needs {kind.name} ({kind.group}), which the cluster does not serve.',
+                f'{field}="{asked}" needs {kind.name} ({kind.group}), '
+                "which the cluster does not serve.",
                 f"Install it, or leave `{field}` out.",
             )
         return component.name == asked

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from launcher.kube import labels
 from launcher.plan.launch import BASE, Gang, Launch, Replica
+from launcher.spec.workloads import Disaggregated
 
 LABEL_LIMIT = 63
 
@@ -42,6 +43,13 @@ def peers(launch: Launch) -> str:
 
 def endpoint(launch: Launch) -> str:
     return fit(launch.name, "api")
+
+
+def url(launch: Launch) -> str | None:
+    """Where a service answers inside the cluster."""
+    if not isinstance(launch.workload, Disaggregated):
+        return None
+    return f"http://{endpoint(launch)}.{launch.namespace}.svc:{launch.workload.port}"
 
 
 def etcd(launch: Launch) -> str:

@@ -8,7 +8,7 @@ from launcher.kube.objects import merge
 from launcher.plan.launch import Gang, Launch, Replica
 from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
 from launcher.render import names
-from launcher.render.engines import engine_template
+from launcher.render.engines import engine_template, with_multinode_flags
 from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank
 from launcher.render.stack import Ranks
@@ -32,11 +32,12 @@ def pod_template(
 ) -> Obj:
     """`replica` is None for all the segments of a training job; `extra` is the scheduler's part."""
     shape = launch.shapes[replica.role if replica else TRAINER]
-    own_env = {"name": CONTAINER, "env": _env(launch, shape, gang, replica, ranks)}
-    template = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [own_env]}}
+    main = {"name": CONTAINER}
+    template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
     template = _with_settings(template, launch, shape, ranks)
-    template = merge(shape.patched(template, leader=ranks.leader), extra)
-    template = merge(template, _identity(launch, shape, gang, replica))
+    template = _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
+    template = _with_env_everywhere(template, _env(launch, shape, gang, replica, ranks))
+    template = merge(merge(template, extra), _identity(launch, shape, gang, replica))
     template = placed(template, launch, shape, replica)
 
     seat = (replica or launch.replicas[f"{TRAINER}-0"]).seat
@@ -58,9 +59,23 @@ def _with_settings(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) ->
     changes |= {k: None for k, name in _PROBES.items() if getattr(shape.settings, name) is not None}
     template = merge(merge(template, {"spec": {"containers": [changes]}}), settings)
     changes = {"name": CONTAINER, "args": [*engine_args, *shape.settings.args] or None}
-    if not ranks.leader and getattr(launch.workload, "engine", None):
-        changes |= dict.fromkeys(_PROBES)  # only rank 0 of an engine answers them
     return merge(template, {"spec": {"containers": [changes]}})
+
+
+def _for_engine(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+    if not ranks.leader and getattr(launch.workload, "engine", None):
+        # Only rank 0 of an engine answers probes.
+        unprobed = {"name": CONTAINER, **dict.fromkeys(_PROBES)}
+        template = merge(template, {"spec": {"containers": [unprobed]}})
+    return with_multinode_flags(template, launch, shape, ranks)
+
+
+def _with_env_everywhere(template: Obj, env: list[Obj]) -> Obj:
+    """Ours comes first, in sidecars and init containers too, so that `$(NAME)` can use it."""
+    spec = dict(template["spec"])
+    for key in spec.keys() & {"containers", "initContainers"}:
+        spec[key] = [c | merge({"env": env}, {"env": c.get("env", [])}) for c in spec[key]]
+    return template | {"spec": spec}
 
 
 def _env(

@@ -5,9 +5,8 @@ from __future__ import annotations
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import merge
 from launcher.render.stack import Ranks
-from launcher.spec.template import CONTAINER, main_container
+from launcher.spec.template import main_container
 
 _RANK = "LAUNCHER_NODE_RANK"
 _INDEX = "LAUNCHER_POD_INDEX"
@@ -42,17 +41,41 @@ def with_computed_rank(template: Obj, ranks: Ranks, *, training: bool) -> Obj:
             ]
         )
     pieces: list[str] = []
-    words = []
-    for word in [*container["command"], *container.get("args", ())]:
-        parts = word.split(f"$({_RANK})")
-        slots = (f"${{{len(pieces) + n + 1}}}" for n in range(len(parts)))
-        words.append('"' + f"${{{_RANK}}}".join(slots) + '"')
-        pieces += parts
+    reference = f"$({_RANK})"
+
+    def word(text: str) -> str:
+        parts = text.split(reference)
+        slots = [f"${{{len(pieces) + n + 1}}}" for n in range(len(parts))]
+        pieces.extend(parts)
+        return '"' + f"${{{_RANK}}}".join(slots) + '"'
+
+    # The kubelet cannot expand the rank, so env that uses it is set by the shell as well.
+    derived = dict.fromkeys(_names(training), reference)
+
+    def inlined(text: str) -> str:
+        for name, value in derived.items():
+            text = text.replace(f"$({name})", value)
+        return text
+
+    env = []
+    for entry in container["env"]:
+        value = inlined(entry.get("value", ""))
+        if reference in value.replace("$$", "") and entry["name"].isidentifier():
+            derived[entry["name"]] = value
+        else:
+            env.append(entry)
     # The kubelet turns `$$` into `$`.
-    exports = " ".join(f"{name}=$$(({_INDEX} + {ranks.offset}))" for name in _names(training))
-    script = f"export {exports}; exec {' '.join(words)}"
-    shell = {"name": CONTAINER, "command": ["/bin/sh", "-c", script, "launcher"], "args": pieces}
-    return merge(template, {"spec": {"containers": [shell]}})
+    steps = [f"{_RANK}=$$(({_INDEX} + {ranks.offset}))"]
+    steps += [f"export {name}={word(value)}" for name, value in derived.items()]
+    words = (word(inlined(text)) for text in [*container["command"], *container.get("args", ())])
+    script = "; ".join([*steps, f"exec {' '.join(words)}"])
+    shell = container | {
+        "command": ["/bin/sh", "-c", script, "launcher"],
+        "args": pieces,
+        "env": env,
+    }
+    containers = [shell if c is container else c for c in template["spec"]["containers"]]
+    return template | {"spec": template["spec"] | {"containers": containers}}
 
 
 def _names(training: bool) -> list[str]:

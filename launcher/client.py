@@ -1,0 +1,198 @@
+"""The way in from Python."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import logging
+import os
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from launcher.cluster.api import Api
+from launcher.drive import goals, record
+from launcher.drive.goals import Goal, Timeout
+from launcher.drive.listing import list_runs
+from launcher.drive.loop import OnEvent
+from launcher.drive.preflight import preflight
+from launcher.drive.prepare import prepare
+from launcher.drive.preview import Preview
+from launcher.drive.session import Session
+from launcher.drive.start import name_for, start
+from launcher.drive.survey import take_survey
+from launcher.errors import InvalidInput, LauncherError
+from launcher.plan.reading import survey_of
+from launcher.run import Run, showing
+from launcher.spec.fleet import Fleet
+from launcher.spec.shipping import ship
+from launcher.spec.values import check_run_name
+from launcher.spec.workloads import AnyWorkload, require_workload
+from launcher.status import Diagnosis, Phase, Plan, Status
+
+if TYPE_CHECKING:
+    from launcher.inspect import Checkup
+
+
+class Launcher:
+    """A client for one namespace of one cluster. It connects on first use.
+
+    With no arguments it follows kubectl: `KUBECONFIG`, `~/.kube/config`, then the pod's service
+    account. `rate` bounds its writes per second.
+    """
+
+    def __init__(
+        self,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        namespace: str | None = None,
+        rate: float = 500,
+    ) -> None:
+        if not rate > 0:
+            raise InvalidInput(f"rate: {rate} should be above 0 writes a second.")
+        self._kubeconfig, self._context, self._rate = kubeconfig, context, rate
+        self._namespace = namespace
+        self._owned = contextlib.ExitStack()
+
+    @classmethod
+    def sandbox(cls, racks: int = 2, **options: Any) -> Self:
+        """A launcher on a local control plane with simulated racks, which ends with `close()`."""
+        from launcher.sandbox import Sandbox
+
+        owned = contextlib.ExitStack()
+        launcher = cls(kubeconfig=owned.enter_context(Sandbox(racks=racks, **options)).kubeconfig)
+        launcher._owned = owned
+        return launcher
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def namespace(self) -> str:
+        return self._namespace or self._api.namespace
+
+    def plan(self, workload: AnyWorkload, *, fleet: Fleet | None = None) -> Plan:
+        """The racks, domains, gangs and order that a submit would use. Changes nothing.
+
+        With a `fleet`, no cluster is needed. Raises Refused if the workload can never run.
+        """
+        return self._preview(workload, fleet).plan(0.0 if fleet else self._api.now())
+
+    def preflight(self, workload: AnyWorkload) -> Plan:
+        """The plan, after every check that a submit makes before it creates anything."""
+        preview = self._preview(workload, None)
+        return preview.plan(self._api.now(), preflight(self._api, preview.launch).skipped)
+
+    def render(
+        self, workload: AnyWorkload, *, fleet: Fleet | None = None
+    ) -> builtins.list[dict[str, Any]]:
+        """Manifests that run without launcher, and so without its guarantees."""
+        named = fleet is None or isinstance(fleet.racks, dict)
+        return self._preview(workload, fleet).manifests(pin=named)
+
+    def submit(
+        self,
+        workload: AnyWorkload,
+        *,
+        until: Phase | str = Phase.RUNNING,
+        timeout: Timeout = None,
+        on_event: OnEvent | None = None,
+        wait: bool = True,
+        replace: bool = False,
+        require_all: bool = False,
+        owner: dict[str, str] | None = None,
+    ) -> Run:
+        """Start the workload, or attach to its run, and drive it until Running or Succeeded.
+
+        A Degraded run counts as Running unless `require_all`. With `wait=False` this returns once
+        the checks have passed, and drives in the background for as long as the process lives.
+        `replace` tears down a run of the same name whose spec differs. `owner` is an
+        ownerReference for the run's record.
+
+        Raises Refused before anything exists, RunFailed, or WaitTimeout. A timeout withdraws what
+        cannot start, and leaves alone what is starting or serving.
+        """
+        goal, workload = Goal.of(until, require_all, timeout), ship(require_workload(workload))
+        name = name_for(workload)
+        with contextlib.ExitStack() as stack:
+            session = stack.enter_context(Session(self._api, self.namespace, name))
+            start(session, workload, replacing=replace, owner=owner)
+            shown = showing(on_event)
+            if wait:
+                goals.drive(session, goal, stack.enter_context(shown))
+            else:
+                arguments = (stack.pop_all(), session, goal, shown)
+                threading.Thread(target=_drive_aside, args=arguments, daemon=True).start()
+        return Run(self._api, self.namespace, name)
+
+    def get(self, name: str) -> Run:
+        """The run of that name. Raises RunNotFound."""
+        if record.read(self._api, self.namespace, _checked(name)) is None:
+            raise record.not_found(self.namespace, name)
+        return Run(self._api, self.namespace, name)
+
+    def list(self) -> builtins.list[Status]:
+        """Every run in the namespace, by name, without racks or live findings."""
+        return list_runs(self._api, self.namespace)
+
+    def delete(
+        self, name: str, *, timeout: Timeout = None, on_event: OnEvent | None = None
+    ) -> bool:
+        """Like `Run.delete`, and also for what a run has left behind when its record is gone."""
+        run = Run(self._api, self.namespace, _checked(name))
+        return run.delete(timeout=timeout, on_event=on_event)
+
+    def why(self, target: str) -> Diagnosis:
+        """Diagnose a run by name, or anyone's workload as `KIND/NAME`. Changes nothing."""
+        from launcher.inspect import why
+
+        kind, _, name = target.rpartition("/")
+        if kind.lower() in ("", "run"):
+            return self.get(name).why()
+        return why(self._api, self.namespace, target)
+
+    def doctor(self) -> Checkup:
+        """What the cluster has, and which rights are missing."""
+        from launcher.inspect import doctor
+
+        return doctor(self._api, self.namespace)
+
+    @cached_property
+    def _api(self) -> Api:
+        return Api(self._kubeconfig, self._context, rate=self._rate)
+
+    def _preview(self, workload: AnyWorkload, fleet: Fleet | None) -> Preview:
+        workload = ship(require_workload(workload))
+        if fleet:
+            survey = survey_of(fleet, self._namespace or "default", workload)
+        else:
+            survey = take_survey(self._api, self.namespace, workload)
+        return prepare(workload, name_for(workload), survey)[1]
+
+
+def _checked(name: str) -> str:
+    try:
+        return check_run_name(name)
+    except ValueError as error:
+        raise InvalidInput(f"As a run's name, {error}.") from None
+
+
+def _drive_aside(
+    resources: contextlib.ExitStack,
+    session: Session,
+    goal: Goal,
+    shown: contextlib.AbstractContextManager[OnEvent],
+) -> None:
+    with resources, shown as on_event:
+        try:
+            goals.drive(session, goal, on_event)
+        except LauncherError as error:
+            # The run's status tells the same story to whoever asks.
+            logging.getLogger("launcher").info("%s", error)

@@ -1,0 +1,89 @@
+"""Finding seats for the replicas that wait: quota, then room, then the autoscaler."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from launcher.drive import capacity, slots
+from launcher.drive.resets import end
+from launcher.drive.turn import Turn
+from launcher.drive.volumes import unbound_volume
+from launcher.plan.fleet import emptied
+from launcher.plan.floor import Floor
+from launcher.plan.launch import BASE, Replica
+from launcher.plan.refusals import required
+from launcher.plan.seating import Placement, place, seat
+
+
+def admit(turn: Turn) -> None:
+    launch, now = turn.launch, turn.now
+    waiting = _affordable(turn, _waiting(turn))
+    if not waiting:
+        # Placeholders keep their nodes until the real pods can be created.
+        if all(number in turn.roll.open_domains for number in launch.domains):
+            capacity.ask(launch, [], turn.snapshot, now)
+        return
+    can_ask = launch.choices.autoscaler != "none" and launch.choices.placer != "affinity"
+    placement = _place(turn, waiting) if turn.pins or can_ask else {}
+    if can_ask and len(placement) < len(waiting):
+        if capacity.ask(launch, waiting, turn.snapshot, now):
+            return
+        if not placement and _is_hopeless(turn, waiting):
+            _give_up(turn)
+            return
+    if not turn.pins:
+        placement = place(launch, waiting, Floor.imagined(launch))
+    seat(launch, placement, now, pinned=turn.pins)
+    for replica in waiting:
+        if replica.name not in placement and launch.gangs[replica.gang].slot:
+            launch.put(replace(launch.gangs[replica.gang], slot=False))  # it is not starting
+
+
+def _waiting(turn: Turn) -> list[Replica]:
+    launch = turn.launch
+    waiting = [replica for replica in launch.replicas.values() if replica.stage == "waiting"]
+    if not waiting or unbound_volume(launch, turn.snapshot):
+        return []
+    eligible = slots.contenders(launch, turn.now)
+    if BASE not in eligible and not launch.gangs[BASE].served:
+        return []
+    return [replica for replica in waiting if replica.gang in eligible]
+
+
+def _affordable(turn: Turn, waiting: list[Replica]) -> list[Replica]:
+    if not waiting:
+        return []
+    budget, essential = turn.budget(), {replica.name for replica in required(turn.launch)}
+    chosen = [replica for replica in waiting if replica.name in essential]
+    if budget.shortfall(chosen):
+        return []
+    budget.spend(chosen)
+    for replica in waiting:
+        if replica.name not in essential and not budget.shortfall([replica]):
+            budget.spend([replica])
+            chosen.append(replica)
+    return chosen
+
+
+def _place(turn: Turn, waiting: list[Replica]) -> Placement:
+    launch = turn.launch
+    seated = [replica for replica in launch.replicas.values() if replica.seat and turn.pins]
+    avoid = {launch.gangs[replica.gang].avoid_rack for replica in waiting}
+    floor = turn.floor(seated, turn.is_coming)
+    return place(launch, waiting, floor, [rack for rack in avoid if rack])
+
+
+def _is_hopeless(turn: Turn, waiting: list[Replica]) -> bool:
+    """Whether a run that has not served needs more than today's nodes, even with everyone gone."""
+    launch = turn.launch
+    base = [replica for replica in waiting if replica.gang == BASE]
+    if not base or launch.gangs[BASE].served:
+        return False
+    return not place(launch, base, Floor.survey(launch, emptied(turn.snapshot)))
+
+
+def _give_up(turn: Turn) -> None:
+    request = turn.launch.capacity
+    if request and request.why:
+        # Whatever the autoscaler's reason, it may have nodes another day.
+        end(turn.launch, "Failed", replace(request.why, waiting_helps=True))

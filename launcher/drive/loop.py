@@ -1,0 +1,206 @@
+"""The loop: look, decide, write the record, act, and wait for something to change."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from launcher.drive.converge import Renders, Writes, converge
+from launcher.drive.decide import decide, observe
+from launcher.drive.explain import explain
+from launcher.drive.lease import Lease
+from launcher.drive.phases import phase_of
+from launcher.drive.record import Record
+from launcher.drive.report import changes, status_of
+from launcher.drive.resets import end
+from launcher.drive.session import Session, describe
+from launcher.drive.turn import Turn
+from launcher.drive.writer import Writer
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube import kinds
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.launch import BASE, Launch
+from launcher.status import Event, Status
+
+Decider = Callable[[Launch, Snapshot, Sequence[Finding], float], Turn]
+OnEvent = Callable[[Event], object]
+
+_IDLE_SECONDS = (0.2, 1.0)
+_DRIVER_LOOK_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Step:
+    turn: Turn
+    quiet: bool
+    """The cluster matches the launch, and nothing is waiting to be written."""
+    clean: bool
+    """Nor is anything that was removed still on its way out."""
+
+
+class Pace:
+    """Lets some work take at most a small share of the time, yet run at least every second."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._next, self._started = share, 0.0, 0.0
+
+    def due(self) -> bool:
+        self._started = time.thread_time()
+        return time.monotonic() >= self._next
+
+    def done(self) -> None:
+        cost = time.thread_time() - self._started
+        self._next = time.monotonic() + min(cost / self._share, 1.0)
+
+
+class Progress:
+    """Turns statuses into events, leaving out those that tell nothing new."""
+
+    def __init__(self, on_event: OnEvent) -> None:
+        self._on_event = on_event
+        self._last: Status | None = None
+
+    def show(self, status: Status) -> None:
+        last, self._last = self._last, status
+        if last is None or replace(last, time=status.time) != status:
+            self._on_event(Event(changes(last, status), status))
+
+
+class Loop:
+    """Drives a run, or follows it while another process does."""
+
+    def __init__(self, session: Session, on_event: OnEvent) -> None:
+        self.findings: Sequence[Finding] = ()
+        self._session, self._progress = session, Progress(on_event)
+        record = session.record()
+        self._lease = Lease(session.api, record)
+        self._writer = Writer(session.api, record.launch.key, session.observer.changed)
+        self._renders = Renders()
+        self._reporting = Pace(0.1)
+        self._outage: float | None = None
+
+    def steps(self, decider: Decider = decide, *, leased: bool = True) -> Iterator[Step]:
+        """One for each turn, without end. Ending a run needs no lease: the record fences it."""
+        while True:
+            self._session.observer.changed.clear()
+            started = time.thread_time()
+            try:
+                step = self._step(decider, leased)
+            except Refused as refusal:
+                self._abandon(refusal)
+                continue
+            if self._reporting.due():
+                self._progress.show(self.status(step.turn))
+                self._reporting.done()
+            cost = time.thread_time() - started
+            yield step
+            self._outage = _check_connection(self._session, self._outage)
+            _rest(self._session, cost)
+
+    def status(self, turn: Turn) -> Status:
+        # The record keeps no logs, but this process saw them before the pods went.
+        logs = {finding.code: finding.log for finding in self.findings}
+        self.findings = [replace(f, log=f.log or logs.get(f.code, ())) for f in explain(turn)]
+        return status_of(turn, self.findings, self._lease.holder)
+
+    def finish(self, turn: Turn) -> Status:
+        status = replace(self.status(turn), driver=None)
+        self._progress.show(status)
+        return status
+
+    @property
+    def is_following(self) -> bool:
+        return self._lease.holder not in (None, self._lease.identity)
+
+    def close(self) -> None:
+        self._writer.close()
+        self._lease.let_go()
+
+    def _step(self, decider: Decider, leased: bool) -> Step:
+        session = self._session
+        record = session.record()
+        turn, writes = self._decide(record, decider)
+        idle = turn.launch == record.launch and not writes.actions
+        # Attaching to a run that needs nothing writes nothing, not even a lease.
+        settled = (
+            idle and self._lease.holder is None and phase_of(turn) not in ("Waiting", "Starting")
+        )
+        if leased and not (settled or record.launch.outcome or self._lease.hold()):
+            turn = observe(record.launch, turn.snapshot, self.findings, turn.now)
+            return Step(turn, idle, idle and not writes.remains)
+        if _takes_pods_away(record.launch, turn.launch):
+            # A watch can hang unnoticed, and what it last showed is no ground for this.
+            session.observer.refresh([kinds.POD, *session.managed - {kinds.CONFIG_MAP}])
+            turn, writes = self._decide(record, decider)
+        new = self._writer.new(writes.actions)
+        changed = turn.launch != record.launch
+        if changed or any(action.verb == "delete" for action in new.values()):
+            session.observer.changed.set()
+            if not session.write(record, turn.launch):
+                return Step(session.look(), False, False)
+        self._writer.send(new)
+        quiet = not (changed or writes.actions or self._writer.busy)
+        return Step(turn, quiet, quiet and not writes.remains)
+
+    def _decide(self, record: Record, decider: Decider) -> tuple[Turn, Writes]:
+        session = self._session
+        turn = decider(
+            record.launch, session.snapshot(record.launch), self.findings, session.api.now()
+        )
+        return turn, converge(turn, session.managed, record.reference, self._renders)
+
+    def _abandon(self, refusal: Refused) -> None:
+        """The cluster will not take one of our objects. A run that serves is left as it is."""
+        launch = self._session.record().launch
+        if launch.gangs[BASE].served or launch.outcome or not refusal.findings:
+            raise refusal
+
+        def fail(launch: Launch) -> Launch:
+            if not launch.outcome:
+                end(launch, "Failed", *refusal.findings)
+            return launch
+
+        self._session.update(fail)
+
+
+def follow(session: Session) -> Iterator[tuple[Turn, Status]]:
+    """The run's status each time it may have changed, without end and without a write."""
+    driver, looked, outage = None, -_DRIVER_LOOK_SECONDS, None
+    while True:
+        session.observer.changed.clear()
+        started = time.thread_time()
+        if time.monotonic() >= looked + _DRIVER_LOOK_SECONDS:
+            driver, looked = session.driver(), time.monotonic()
+        turn = session.look()
+        status = describe(turn, driver)
+        cost = time.thread_time() - started
+        yield replace(turn, findings=status.findings), status
+        outage = _check_connection(session, outage)
+        _rest(session, cost)
+
+
+def _takes_pods_away(before: Launch, after: Launch) -> bool:
+    if after.outcome != before.outcome:
+        return after.outcome == "Failed"
+    return any(
+        replica.stage == "released" and replica.attempt != after.replicas[name].attempt
+        for name, replica in before.replicas.items()
+    )
+
+
+def _check_connection(session: Session, since: float | None) -> float | None:
+    """Since when the watches have been failing, if they are. Raises once that is too long."""
+    error = session.observer.error
+    if error and since and time.monotonic() > since + 4 * session.api.patience:
+        raise error
+    return (since or time.monotonic()) if error else None
+
+
+def _rest(session: Session, cost: float) -> None:
+    """Wait for a change. Costly turns are spaced out, so a burst of events makes one decision."""
+    shortest, longest = _IDLE_SECONDS
+    breath = min(cost * 4, 0.5) if cost > 0.005 else 0.0
+    time.sleep(breath)
+    session.observer.changed.wait(min(max(cost * 50, shortest), longest) - min(breath, shortest))

@@ -1,0 +1,200 @@
+"""The checks that need the API server. They write nothing, and come before any object exists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from launcher.cluster.api import Api, path_of
+from launcher.cluster.failures import ApiError
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import annotations_of, dig, labels_of, merge, name_of, ref_of
+from launcher.plan.launch import BASE, Launch
+from launcher.render import objects
+from launcher.render.stack import Ranks
+from launcher.spec.pods import Secret, Volume
+from launcher.words import some
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+@dataclass(frozen=True)
+class Cleared:
+    priority: int
+    """What admission makes of the base gang's priority class."""
+    skipped: tuple[str, ...]
+    """A sentence about the checks that rights forbid, if any do."""
+
+
+def preflight(api: Api, seated: Launch) -> Cleared:
+    """Raises Refused with every problem found. `seated` is a preview's launch."""
+    launch = seated.copy()
+    launch.put(*(replace(r, stage="released") for r in launch.replicas.values() if r.seat))
+    priorities: list[int] = []
+    checks = dict(_checks(api, launch, priorities))
+
+    def run(what: str) -> Finding | str | None:
+        try:
+            return checks[what]()
+        except ApiError as error:
+            if error.code == "forbidden":
+                return what
+            raise
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(run, checks))
+    if findings := {r.cause: r for r in results if isinstance(r, Finding)}:
+        raise Refused(findings=findings.values())
+    skipped = [result for result in results if isinstance(result, str)]
+    note = f"Skipped for lack of rights: the check of {some(skipped, 6)}."
+    return Cleared(max(priorities, default=0), (note,) if skipped else ())
+
+
+def _checks(
+    api: Api, launch: Launch, priorities: list[int]
+) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
+    for shape in launch.shapes.values():
+        secrets = [secret for secret in shape.settings.secrets if isinstance(secret, Secret)]
+        for secret in (*secrets, *(Secret(name=name) for name in shape.settings.pull_secrets)):
+            what = f"secret {secret.name}" + (f" key {secret.key}" if secret.key else "")
+            yield what, partial(_check_secret, api, launch.namespace, secret)
+    for volume in objects.volumes_of(launch).values():
+        yield f"volume {volume.claim}", partial(_check_volume, api, launch, volume)
+    members = launch.members()
+    for role in launch.shapes:
+        if replica := next(
+            (r for r in launch.replicas.values() if r.role == role and r.seat), None
+        ):
+            view = objects.gang_view(launch, launch.gangs[replica.gang], members[replica.gang])
+            template = view.template(replica, Ranks("leader"))
+            yield f"{role} pods", partial(_check_pod, api, launch, role, template, priorities)
+    base = objects.gang_objects(objects.gang_view(launch, launch.gangs[BASE], members[BASE]))
+    first = {
+        obj["kind"]: obj
+        for obj in reversed([*objects.domains(launch), *base.first, *base.workloads[:1]])
+    }
+    for obj in (*objects.supporting(launch), *first.values()):
+        yield ref_of(obj), partial(_check_object, api, launch, obj)
+
+
+def _check_secret(api: Api, namespace: str, secret: Secret) -> Finding | None:
+    accept = "application/json" if secret.key else _METADATA_ONLY
+    try:
+        found = api.request("GET", path_of(kinds.SECRET, namespace, secret.name), accept=accept)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        cause = f"Secret {secret.name} does not exist in namespace {namespace}."
+        return Finding("missing-secret", cause, "Create it, or correct its name.", False)
+    if secret.key and secret.key not in (keys := found.get("data") or {}):
+        cause = f"Secret {secret.name} has no key {secret.key}; it has {some(keys, 6) or 'none'}."
+        return Finding("missing-secret", cause, "Add the key, or correct its name.", False)
+    return None
+
+
+def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
+    claim = api.get(kinds.VOLUME_CLAIM, volume.claim, launch.namespace)
+    if claim is None and not volume.size:
+        return Finding(
+            "missing-volume",
+            f"Volume claim {volume.claim} does not exist in namespace {launch.namespace}.",
+            "Create it, or give the Volume a `size` so that launcher does.",
+            False,
+        )
+    modes = dig(claim, "spec", "accessModes", default=[volume.access_mode])
+    users = [
+        s
+        for s in launch.shapes.values()
+        if any(v.claim == volume.claim for v in s.settings.volumes)
+    ]
+    pods = sum(shape.pods * shape.replicas for shape in users)
+    if pods > 1 and not {"ReadWriteMany", "ReadOnlyMany"} & set(modes):
+        return Finding(
+            "volume-access-mode",
+            f"Volume claim {volume.claim} is {some(modes)}, which one node can mount, "
+            f"but {pods} pods use it.",
+            "Use a ReadWriteMany or ReadOnlyMany claim.",
+            False,
+        )
+    if claim is not None:
+        return None
+    classes = api.list(kinds.STORAGE_CLASS)
+    defaults = [c for c in classes if annotations_of(c).get(_DEFAULT_CLASS) == "true"]
+    if volume.storage_class in map(name_of, classes) or (defaults and not volume.storage_class):
+        return None
+    lack = (
+        f"no storage class {volume.storage_class}"
+        if volume.storage_class
+        else "no default storage class"
+    )
+    return Finding(
+        "missing-storage-class",
+        f"Volume claim {volume.claim} cannot be made: the cluster has {lack}.",
+        f"Set `storage_class` to one of: {some(map(name_of, classes), 8) or '(there are none)'}.",
+        False,
+    )
+
+
+def _check_pod(
+    api: Api, launch: Launch, role: str, template: Obj, priorities: list[int]
+) -> Finding | None:
+    pod = kinds.POD.new("", launch.namespace, **template)
+    pod = merge(pod, {"metadata": {"generateName": f"{launch.name}-{role}-"}})
+    ours = {name_of(o) for o in objects.supporting(launch) if Kind.of(o) == kinds.SERVICE_ACCOUNT}
+    if pod["spec"].get("serviceAccountName") in ours:
+        pod = merge(pod, {"spec": {"serviceAccountName": None}})  # it does not exist yet
+    try:
+        priorities.append(api.create(pod, dry_run=True)["spec"].get("priority", 0))
+    except ApiError as error:
+        return _refusal(f"A {role} pod", error, launch)
+    return None
+
+
+def _check_object(api: Api, launch: Launch, obj: Obj) -> Finding | None:
+    try:
+        api.create(obj, dry_run=True)
+    except ApiError as error:
+        if error.code == "forbidden":
+            return admission_refused(ref_of(obj), error)
+        if error.status == 409:
+            return name_taken(api, obj, launch.key)
+        if error.status == 404 and obj["kind"] == kinds.ROLE_BINDING.name:
+            return None  # its Role does not exist yet
+        return _refusal(ref_of(obj), error, launch)
+    return None
+
+
+def _refusal(what: str, error: ApiError, launch: Launch) -> Finding | None:
+    if error.retryable or error.code in ("forbidden", "unauthorized") or not error.status:
+        raise error
+    # Quota that is in use is waited for, and a gang scheduler's group is yet to be made.
+    if "exceeded quota" in str(error) or "podgroup" in str(error).lower().partition("denied")[2]:
+        return None
+    if error.status == 404 and "namespaces" in str(error):
+        cause = f"Namespace {launch.namespace} does not exist."
+        return Finding("admission-refused", cause, "Create it, or choose another with -n.", False)
+    return admission_refused(what, error)
+
+
+def admission_refused(what: str, error: ApiError) -> Finding:
+    return Finding(
+        "admission-refused",
+        f"{what} is refused by the cluster: {str(error).rstrip('.')}.",
+        "" if error.code == "forbidden" else "Change the workload to suit, or ask an admin.",
+        False,
+    )
+
+
+def name_taken(api: Api, obj: Obj, key: str) -> Finding | None:
+    """After a 409: a finding, unless the object in the way is this run's own."""
+    other = api.get(Kind.of(obj), name_of(obj), obj["metadata"]["namespace"])
+    if other is None or labels_of(other).get(labels.KEY) == key:
+        return None
+    cause = f"{ref_of(obj)} already exists, and this run did not make it."
+    return Finding("name-taken", cause, "Give the workload another name.", False)

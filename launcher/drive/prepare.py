@@ -1,0 +1,85 @@
+"""From a workload and a survey to a launch that can work, or a refusal. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from launcher.diagnose import explain_room
+from launcher.drive.autoscalers import ROUTES
+from launcher.drive.preview import Preview
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.choices import Choices
+from launcher.plan.fleet import emptied
+from launcher.plan.floor import need_of
+from launcher.plan.launch import Launch
+from launcher.plan.quota import Budget
+from launcher.plan.reading import read_fleet
+from launcher.plan.refusals import never_fits, wait_cycle
+from launcher.plan.survey import Survey
+from launcher.render.choose import choose_stack
+from launcher.spec.workloads import AnyWorkload
+
+
+def prepare(workload: AnyWorkload, name: str, survey: Survey) -> tuple[Launch, Preview]:
+    """The launch with no seats yet, and the same launch seated on paper."""
+    snapshot = survey.snapshot
+    route = _route(workload, survey)
+    choices = read_fleet(workload, survey, can_grow=route != "none")
+    choices = _with_route(workload, choose_stack(workload, choices, survey), route, survey)
+    launch = Launch(snapshot.namespace, name, workload, choices)
+    launch.enrol()
+    refuse(Budget(launch, snapshot).exceeded(launch.replicas.values()))
+    preview = Preview(launch, snapshot)
+    if not preview.fits_now:
+        refuse(_no_node_suits(launch, snapshot) or never_fits(launch, snapshot))
+    refuse(wait_cycle(preview.launch))
+    return launch, preview
+
+
+def refuse(finding: Finding | None) -> None:
+    if finding:
+        raise Refused(findings=[finding])
+
+
+def _route(workload: AnyWorkload, survey: Survey) -> str:
+    if workload.autoscaler == "auto":
+        return next((name for name, route in ROUTES.items() if route.installed(survey)), "none")
+    needed = ROUTES[workload.autoscaler].requires if workload.autoscaler in ROUTES else ()
+    if needed and not survey.offline and not any(kind in survey.served for kind in needed):
+        cause = f'autoscaler="{workload.autoscaler}" needs {needed[0].name}, which is not served.'
+        refuse(Finding("unsupported-stack", cause, 'Use autoscaler="placeholders".', False))
+    return workload.autoscaler
+
+
+def _with_route(workload: AnyWorkload, choices: Choices, route: str, survey: Survey) -> Choices:
+    if route == "none":
+        return choices
+    if choices.placer == "affinity":
+        note = "No nodes are asked for: without sight of the fleet, launcher cannot tell how many."
+        return replace(choices, notes=(*choices.notes, note))
+    setup = ROUTES[route].configure(workload, choices, survey)
+    refuse(next(iter(setup.refusals), None))
+    note = f"Missing nodes are asked for by {route}."
+    return replace(
+        choices,
+        autoscaler=route,
+        options=choices.options | setup.options,
+        notes=(*choices.notes, note, *setup.notes),
+    )
+
+
+def _no_node_suits(launch: Launch, snapshot: Snapshot) -> Finding | None:
+    """A selector, a taint or an architecture that rules out every node of the right size."""
+    if launch.choices.autoscaler != "none":
+        return None
+    for shape in launch.shapes.values():
+        need = need_of(shape)
+        nodes = [node for node in (snapshot.nodes or {}).values() if node.gpus >= shape.gpus]
+        if shape.base_replicas and nodes and not any(map(need.suits, nodes)):
+            found = explain_room(
+                shape.pod_specs[-1], shape.pods, emptied(snapshot), one_rack=False, what=shape.role
+            )
+            return replace(found, waiting_helps=False)
+    return None

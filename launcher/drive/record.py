@@ -1,0 +1,138 @@
+"""A run's record: one ConfigMap, which holds the workload as submitted and the launch's state."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
+
+from launcher.cluster.api import Api
+from launcher.cluster.failures import ApiError
+from launcher.errors import InvalidInput, LauncherError, Refused, RunNotFound
+from launcher.findings import Finding
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, labels_of, name_of, owner_reference
+from launcher.plan.launch import Launch
+from launcher.render import names
+from launcher.spec.document import from_document, to_document
+
+FORMAT = "1"
+
+_WORKLOAD, _STATE, _PACKED_STATE = "workload.json", "state.json", "state.json.gz"
+_PLAIN_BYTES = 64 * 1024
+"""A larger state is compressed, so that the largest allowed run fits in its ConfigMap."""
+_NOT_STATE = ("namespace", "name", "workload", "shapes")
+
+
+@dataclass(frozen=True)
+class Record:
+    obj: Obj
+    launch: Launch
+
+    @property
+    def version(self) -> int:
+        return int(self.obj["metadata"]["resourceVersion"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.obj["metadata"]["uid"])
+
+    @property
+    def reference(self) -> Obj:
+        return owner_reference(self.obj)
+
+
+@cache
+def _adapters() -> dict[str, TypeAdapter[Any]]:
+    types = get_type_hints(Launch)
+    return {f.name: TypeAdapter(types[f.name]) for f in fields(Launch) if f.name not in _NOT_STATE}
+
+
+def encode(launch: Launch, *, with_workload: bool = True) -> Obj:
+    """The ConfigMap's content, as a merge patch."""
+    state = {
+        name: adapter.dump_python(getattr(launch, name), mode="json", exclude_defaults=True)
+        for name, adapter in _adapters().items()
+    }
+    text = json.dumps(state, separators=(",", ":"))
+    plain = len(text) <= _PLAIN_BYTES
+    packed = None if plain else base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    data = {_STATE: text if plain else None}
+    if with_workload:
+        data[_WORKLOAD] = json.dumps(to_document(launch.workload), ensure_ascii=False)
+    return {"data": data, "binaryData": {_PACKED_STATE: packed}}
+
+
+def decode(obj: Obj) -> Record:
+    own, namespace = labels_of(obj), obj["metadata"]["namespace"]
+    if labels.RECORD not in own:
+        cause = f"ConfigMap {name_of(obj)} exists in {namespace} and is not a run's record."
+        raise Refused(findings=[Finding("name-taken", cause, "Choose another name.", False)])
+    name = own.get(labels.RUN, name_of(obj))
+    if own[labels.RECORD] != FORMAT:
+        raise LauncherError(
+            f"Run {name} was made by a later launcher (record format {own[labels.RECORD]}). "
+            "Upgrade launcher.",
+            code="bad-record",
+        )
+    try:
+        packed = dig(obj, "binaryData", _PACKED_STATE)
+        state = json.loads(
+            gzip.decompress(base64.b64decode(packed)) if packed else obj["data"][_STATE]
+        )
+        known = {k: a.validate_python(state[k]) for k, a in _adapters().items() if k in state}
+        workload = from_document(json.loads(obj["data"][_WORKLOAD]))
+        return Record(obj, Launch(namespace, name, workload, **known))
+    except (ValueError, KeyError, TypeError, OSError, InvalidInput) as error:
+        raise LauncherError(
+            f"The record of run {name} (ConfigMap {name_of(obj)}) cannot be read: "
+            f"{str(error).splitlines()[0]}. `launcher delete {name}` removes the run.",
+            code="bad-record",
+        ) from None
+
+
+def not_found(namespace: str, name: str) -> RunNotFound:
+    return RunNotFound(f"There is no run {name!r} in namespace {namespace}. See `launcher list`.")
+
+
+def read(api: Api, namespace: str, name: str) -> Record | None:
+    obj = api.get(kinds.CONFIG_MAP, names.record(name), namespace)
+    return decode(obj) if obj else None
+
+
+def create(api: Api, launch: Launch, owner: Obj | None) -> Record | None:
+    """None if a record of that name got there first."""
+    content = {key: {k: v for k, v in part.items() if v} for key, part in encode(launch).items()}
+    own = {labels.RUN: launch.name, labels.KEY: launch.key, labels.RECORD: FORMAT}
+    metadata = {"labels": own, "ownerReferences": [owner] if owner else []}
+    obj = kinds.CONFIG_MAP.new(
+        names.record(launch.name), launch.namespace, metadata=metadata, **content
+    )
+    try:
+        return Record(api.create(obj), launch)
+    except ApiError as error:
+        if error.status == 409:
+            return None
+        raise
+
+
+def write(api: Api, record: Record, launch: Launch) -> Record | None:
+    """Replace `record`'s launch; None if someone else has changed the record since it was read."""
+    patch = encode(launch, with_workload=launch.workload is not record.launch.workload)
+    patch["metadata"] = {"resourceVersion": str(record.version)}
+    try:
+        return Record(
+            api.patch(kinds.CONFIG_MAP, name_of(record.obj), launch.namespace, patch), launch
+        )
+    except ApiError as error:
+        if error.status == 409:
+            return None
+        if error.status == 404:
+            raise not_found(launch.namespace, launch.name) from None
+        raise

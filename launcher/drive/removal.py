@@ -1,0 +1,97 @@
+"""Stopping and deleting a run: pods, then domains, then the record."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from functools import partial
+
+from launcher.cluster.api import Api
+from launcher.cluster.detect import if_allowed
+from launcher.drive.autoscalers import ROUTES
+from launcher.drive.decide import observe
+from launcher.drive.goals import clear
+from launcher.drive.loop import OnEvent
+from launcher.drive.resets import end
+from launcher.drive.session import Session
+from launcher.errors import RunNotFound, WaitTimeout
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import is_controlled, is_deleting, parse_time
+from launcher.plan.choices import Choices
+from launcher.plan.launch import Launch, Outcome
+from launcher.render import names
+from launcher.render.engines import DISCOVERY_KINDS
+from launcher.render.objects import volumes_of
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.spec.workloads import Timing
+from launcher.status import Status
+
+
+def stop(
+    session: Session, deadline: float, on_event: OnEvent, outcome: Outcome = "Stopped"
+) -> Status:
+    def ended(launch: Launch) -> Launch:
+        # It may have finished with nobody there to note it.
+        launch = observe(launch, session.snapshot(launch), (), session.api.now()).launch
+        if outcome == "Deleting" or not launch.outcome:
+            end(launch, outcome)
+        return launch
+
+    session.update(ended)
+    return clear(session, deadline, on_event)
+
+
+def remove(
+    session: Session, deadline: float = math.inf, on_event: OnEvent = lambda event: None
+) -> None:
+    api, record = session.api, session.record()
+    with contextlib.suppress(RunNotFound):  # someone else finished it
+        stop(session, deadline, on_event, "Deleting")
+    if not all(volume.keep for volume in volumes_of(record.launch).values()):
+        selector = f"{labels.KEY}={record.launch.key}"
+        for claim in api.list(kinds.VOLUME_CLAIM, session.namespace, labels=selector):
+            api.delete(claim)
+    api.delete(record.obj)
+    api.delete(kinds.LEASE.new(names.record(session.name), session.namespace))
+    session.forget()
+
+
+def sweep(session: Session, deadline: float) -> bool:
+    """Delete by label, for a run whose record is gone or unreadable. False if nothing was left."""
+    api, namespace = session.api, session.namespace
+    selector = f"{labels.KEY}={labels.run_key(namespace, session.name)}"
+    last = [kinds.COMPUTE_DOMAIN, kinds.VOLUME_CLAIM, kinds.CONFIG_MAP]
+    first = [kind for kind in _every_kind(session) if kind not in last]
+    found = False
+    for stage in ([*first, kinds.POD], last):
+        served = [kind for kind in stage if kind in session.observer.served]
+        while left := _still_there(api, namespace, served, selector):
+            found = True
+            for obj in left:
+                if not is_deleting(obj) and not is_controlled(obj):
+                    api.delete(obj)
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(f"Timed out while removing {session.name}. Delete it again.")
+            time.sleep(0.2)
+    return found
+
+
+def _every_kind(session: Session) -> list[Kind]:
+    components = (*RUNTIMES.values(), *SCHEDULERS.values(), *ROUTES.values())
+    made = {(kind.group, kind.name) for c in components for kind in c.creates(Choices())}
+    made |= {(kind.group, kind.name) for group in DISCOVERY_KINDS.values() for kind in group}
+    versions = {(k.group, k.name): k for k in reversed(list(session.observer.served))}
+    return [kinds.SERVICE, *(versions[key] for key in made if key in versions)]
+
+
+def _still_there(api: Api, namespace: str, wanted: list[Kind], selector: str) -> list[Obj]:
+    overdue = api.now() - Timing().terminating_grace
+    return [
+        obj
+        for kind in dict.fromkeys(wanted)
+        for obj in if_allowed(partial(api.list, kind, namespace, labels=selector)) or ()
+        if not (is_deleting(obj) and parse_time(obj["metadata"]["deletionTimestamp"]) < overdue)
+    ]

@@ -1,0 +1,132 @@
+"""One process's live view of one run: its record and the snapshots to judge it by."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Self
+
+from launcher.cluster.api import Api
+from launcher.cluster.observer import Observer
+from launcher.drive import record as records
+from launcher.drive.autoscalers import ROUTES
+from launcher.drive.decide import observe
+from launcher.drive.explain import explain, no_driver
+from launcher.drive.lease import holder_of
+from launcher.drive.record import Record
+from launcher.drive.report import status_of
+from launcher.drive.turn import Turn
+from launcher.findings import Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Kind
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.choices import Choices
+from launcher.plan.launch import Launch
+from launcher.render import names
+from launcher.render.objects import created_kinds, volumes_of
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.status import Status
+
+
+def managed_kinds(choices: Choices) -> set[Kind]:
+    managed, route = set(created_kinds(choices)), ROUTES.get(choices.autoscaler)
+    while route:
+        managed.update(route.creates(choices))
+        route = ROUTES.get(route.fallback or "")
+    return managed
+
+
+class Session:
+    def __init__(self, api: Api, namespace: str, name: str, *, follow: bool = True) -> None:
+        self.api, self.namespace, self.name = api, namespace, name
+        self.observer = Observer(api, namespace, name, api.served(), follow=follow)
+        self.managed: set[Kind] = set()
+        """The kinds that this revision, or one that it replaced, creates."""
+        self._record: Record | None = None
+        self._mirrored = False
+        self._watched: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.observer.close()
+
+    def load(self) -> Record | None:
+        """Read the record afresh."""
+        self._record = records.read(self.api, self.namespace, self.name)
+        return self._record
+
+    def forget(self) -> None:
+        """The record has been deleted, and a new one may take its name."""
+        self._record, self._mirrored = None, False
+
+    def create(self, launch: Launch, owner: dict[str, str] | None) -> bool:
+        self._record = records.create(self.api, launch, owner)
+        return self._record is not None
+
+    def record(self) -> Record:
+        """The newest record known: the watch's, unless our own last write is later."""
+        seen = self.observer.find(kinds.CONFIG_MAP, names.record(self.name))
+        known = self._record
+        if known is None or (seen is None and self._mirrored):
+            self._mirrored = False
+            self.load()
+        elif seen is not None:
+            self._mirrored = True
+            if int(seen["metadata"]["resourceVersion"]) > known.version:
+                self._record = records.decode(seen)
+        if self._record is None or (known and self._record.uid != known.uid):
+            raise records.not_found(self.namespace, self.name)
+        self._watch(self._record.launch)
+        return self._record
+
+    def write(self, record: Record, launch: Launch) -> bool:
+        """False if the record had changed meanwhile, in which case nothing was written."""
+        written = records.write(self.api, record, launch)
+        self._record = written or records.read(self.api, self.namespace, self.name) or record
+        return written is not None
+
+    def update(self, change: Callable[[Launch], Launch]) -> None:
+        """Apply a change to whatever the record holds, trying again if that moves."""
+        while not self.write(record := self.record(), change(record.launch.copy())):
+            pass
+
+    def snapshot(self, launch: Launch) -> Snapshot:
+        return self.observer.snapshot(launch.workload.topology_key)
+
+    def look(self) -> Turn:
+        launch = self.record().launch
+        return observe(launch, self.snapshot(launch), (), self.api.now())
+
+    def driver(self) -> str | None:
+        lease = self.api.get(kinds.LEASE, names.record(self.name), self.namespace)
+        return holder_of(lease, self.api.now())
+
+    def _watch(self, launch: Launch) -> None:
+        if self._watched == launch.revision:
+            return
+        choices = launch.choices
+        self.managed |= managed_kinds(choices) | {Kind(*kind) for kind in launch.earlier_kinds}
+        others = [kinds.EVENT, kinds.RESOURCE_QUOTA]
+        others += RUNTIMES[choices.runtime].observes(choices)
+        others += SCHEDULERS[choices.scheduler].observes(choices)
+        if choices.nvlink != "none":
+            others.append(kinds.CLAIM_TEMPLATE)
+        if volumes_of(launch):
+            others += [kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS]
+        self.observer.include([kinds.POD, *self.managed], others, fleet=True)
+        self._watched = launch.revision
+
+
+def describe(turn: Turn, driver: str | None) -> Status:
+    """The status as someone who is not driving sees it."""
+    launch, findings = turn.launch, list[Finding](explain(turn))
+    pending = [r for r in launch.replicas.values() if r.stage != "released"]
+    if driver is None and not launch.outcome and pending:
+        codes = {finding.code for finding in findings}
+        # What the last driver saw comes first: the requests that showed it have been withdrawn.
+        findings[:0] = [finding for finding in launch.findings if finding.code not in codes]
+        if not all(launch.gangs[replica.gang].parked for replica in pending):
+            findings.append(no_driver(launch))
+    return status_of(turn, findings, driver)

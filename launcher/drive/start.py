@@ -1,0 +1,65 @@
+"""Making a run's record: a new one, or the next revision of one that exists."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import replace
+
+from launcher.drive.changes import difference, succeeding
+from launcher.drive.preflight import preflight
+from launcher.drive.prepare import prepare, refuse
+from launcher.drive.removal import remove
+from launcher.drive.session import Session
+from launcher.drive.survey import take_survey
+from launcher.plan.launch import Launch
+from launcher.spec.workloads import AnyWorkload
+
+
+def name_for(workload: AnyWorkload) -> str:
+    suffix = "".join(secrets.choice("bcdfghjklmnpqrstvwxz2456789") for _ in range(5))
+    return workload.name or f"{(workload.generate_name or '').rstrip('-')}-{suffix}"
+
+
+def start(
+    session: Session, workload: AnyWorkload, *, replacing: bool, owner: dict[str, str] | None
+) -> None:
+    """Attach to the run if it has this spec; else create it, or replace it."""
+    while (record := session.load()) is None or record.launch.outcome == "Deleting":
+        if record:
+            remove(session)  # finish a delete that was cut short
+        elif session.create(_checked(session, workload), owner):
+            return
+    old = record.launch
+    if changed := difference(old.workload, workload):
+        refuse(None if replacing else changed)
+    # A launch that gave up for want of capacity is worth another go, as its exit code said.
+    transient = old.outcome == "Failed" and any(f.waiting_helps for f in old.findings[:1])
+    if changed or transient or (replacing and old.outcome):
+        begin_again(session, workload)
+
+
+def begin_again(session: Session, workload: AnyWorkload) -> None:
+    """Nothing of the old revision is touched until the new one has passed every check."""
+    revision = session.record().launch.revision
+    new = _checked(session, workload)
+    # Someone else who got there first with this very spec has done the job.
+    session.update(
+        lambda old: (
+            old if old.revision != revision and old.workload == workload else succeeding(old, new)
+        )
+    )
+
+
+def _checked(session: Session, workload: AnyWorkload) -> Launch:
+    api = session.api
+    survey = take_survey(api, session.namespace, workload, session.observer)
+    launch, preview = prepare(workload, session.name, survey)
+    cleared, now = preflight(api, preview.launch), api.now()
+    return replace(
+        launch,
+        choices=replace(launch.choices, notes=(*launch.choices.notes, *cleared.skipped)),
+        revision=secrets.token_hex(4),
+        submitted=now,
+        started=now,
+        priority=cleared.priority,
+    )

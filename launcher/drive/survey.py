@@ -1,0 +1,69 @@
+"""Looking a cluster over before a launch."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from launcher.cluster import detect
+from launcher.cluster.api import Api
+from launcher.cluster.observer import Observer
+from launcher.drive.autoscalers import ROUTES
+from launcher.kube import kinds
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.labels import CLIQUE
+from launcher.plan.survey import Driver, Survey
+from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.spec.workloads import AnyWorkload, Disaggregated
+
+
+def take_survey(
+    api: Api, namespace: str, workload: AnyWorkload | None, observer: Observer | None = None
+) -> Survey:
+    """A launch passes its own `observer`, so that the fleet is listed only once."""
+    if observer is None:
+        name = (workload and workload.name) or ""
+        observer = Observer(api, namespace, name, api.served(), follow=False)
+    served = observer.served
+    installed = [
+        component
+        for component in (*RUNTIMES.values(), *SCHEDULERS.values(), *ROUTES.values())
+        if any(kind in served for kind in component.requires)
+    ]
+    reads = {kind for component in installed for kind in component.reads if kind in served}
+
+    def read(kind: Kind) -> list[Obj] | None:
+        return detect.if_allowed(lambda: api.list(kind, namespace if served[kind] else None))
+
+    with ThreadPoolExecutor(8) as pool:
+        has_driver = kinds.COMPUTE_DOMAIN in served
+        mode = pool.submit(detect.domain_mode, api, namespace) if has_driver else None
+        listed = {kind: pool.submit(read, kind) for kind in reads}
+        observer.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
+        snapshot = observer.snapshot(workload.topology_key if workload else CLIQUE)
+        autoscalers = detect.autoscalers(api, namespace, served, (snapshot.nodes or {}).values())
+        objects = {
+            k: found for k, future in listed.items() if (found := future.result()) is not None
+        }
+        engine = isinstance(workload, Disaggregated) and workload.engine
+        return Survey(
+            snapshot=replace(snapshot, objects={**snapshot.objects, **objects}),
+            served=served,
+            driver=Driver(*mode.result()) if mode else None,
+            autoscalers=autoscalers,
+            may_discover=bool(engine)
+            and kinds.WORKER_METADATA in served
+            and all(pool.map(lambda right: api.may(*right, namespace), _discovery_rights())),
+        )
+
+
+def _discovery_rights() -> list[tuple[str, Kind]]:
+    """Kubernetes lets only someone who holds a right grant it. Each rule's last verb is tried."""
+    granted = [
+        (rule["verbs"][-1], Kind(f"{rule['apiGroups'][0]}/v1".lstrip("/"), plural, plural))
+        for rule in DISCOVERY_RULES
+        for plural in rule["resources"]
+    ]
+    return [*(("create", kind) for kind in DISCOVERY_KINDS["kubernetes"]), *granted]

@@ -1,0 +1,98 @@
+"""One turn of deciding: the launch being changed, and all that it is judged by."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from launcher.drive.roll import Roll, is_overdue
+from launcher.findings import Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import labels_of
+from launcher.kube.pods import Occupant, is_finished
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.floor import Floor
+from launcher.plan.launch import Launch, Replica
+from launcher.plan.quota import Budget
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.render.stack import Runtime, Scheduler
+
+_INTENT_SECONDS = 60
+"""For how long another launch's gated pods count as on their way. Its driver may have died."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    launch: Launch
+    snapshot: Snapshot
+    roll: Roll
+    findings: Sequence[Finding]
+    now: float
+
+    @property
+    def runtime(self) -> Runtime:
+        return RUNTIMES[self.launch.choices.runtime]
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return SCHEDULERS[self.launch.choices.scheduler]
+
+    @property
+    def pins(self) -> bool:
+        return self.launch.choices.placer == "launcher"
+
+    def is_senior(self, rival: Occupant) -> bool:
+        """Whether another launch goes first: by priority, then by its first submit."""
+        launch = self.launch
+        ours = (
+            -launch.priority,
+            round(launch.submitted, 3),
+            launch.namespace,
+            f"run/{launch.name}",
+        )
+        return (-rival.priority, rival.submitted or 0.0, rival.namespace, rival.owner) < ours
+
+    def is_coming(self, rival: Occupant) -> bool:
+        """Whether another launch's unbound pod is about to take a node."""
+        return not rival.deleting and (
+            not rival.gated or self.now < rival.created + _INTENT_SECONDS
+        )
+
+    def leaving(self) -> list[Obj]:
+        """Our pods that are no longer wanted and will soon be gone."""
+        asking = self.launch.capacity and self.launch.capacity.pods
+        return [
+            pod
+            for pod in self.roll.leftovers(self.launch)
+            if not (is_finished(pod) or is_overdue(pod, self.launch, self.now))
+            and not (asking and labels.PLACEHOLDER in labels_of(pod))
+        ]
+
+    def floor(
+        self,
+        reserved: Sequence[Replica],
+        expect: Callable[[Occupant], bool],
+        racks: Collection[str | None] | None = None,
+    ) -> Floor:
+        """What is free once our leftovers have gone and `reserved` replicas have their nodes."""
+        launch, roll = self.launch, self.roll
+        stuck = [pod for pod in roll.leftovers(launch) if is_overdue(pod, launch, self.now)]
+        floor = Floor.survey(
+            launch, self.snapshot, [*roll.current(launch), *stuck], expect=expect, racks=racks
+        )
+        self.reserve(floor, reserved)
+        return floor
+
+    def reserve(self, floor: Floor, replicas: Sequence[Replica]) -> bool:
+        """Set room aside for the replicas' unbound pods; False if some find none."""
+        unbound = {r.name: (t := self.roll.of(r)).expected - t.bound for r in replicas}
+        return floor.reserve(self.launch, [r for r in replicas if unbound[r.name] > 0], unbound)
+
+    def budget(self) -> Budget:
+        """The quota left once our leftovers have gone and seated replicas have their pods."""
+        budget = Budget(self.launch, self.snapshot, self.roll.leftovers(self.launch))
+        seated = (r for r in self.launch.replicas.values() if r.seat)
+        budget.spend(replica for replica in seated if not self.roll.of(replica).pods)
+        return budget

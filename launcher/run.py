@@ -1,0 +1,194 @@
+"""A handle on one run. It holds no state: every call reads the cluster."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from launcher import display
+from launcher.cluster.api import Api
+from launcher.drive import changes, goals, record, removal, start
+from launcher.drive.goals import Goal, Timeout, deadline_after
+from launcher.drive.loop import OnEvent, Progress, follow
+from launcher.drive.session import Session, describe
+from launcher.errors import LauncherError, RunNotFound
+from launcher.logs import LogLine, read_logs
+from launcher.plan.launch import Launch
+from launcher.render import names
+from launcher.status import Diagnosis, Event, Phase, Status
+
+_ENDED = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED)
+
+
+def showing(on_event: OnEvent | None) -> contextlib.AbstractContextManager[OnEvent]:
+    return display.progress() if on_event is None else contextlib.nullcontext(on_event)
+
+
+class Run:
+    """A submitted workload. Get one from `Launcher.submit` or `Launcher.get`.
+
+    Calls that wait take `timeout` (seconds, or text such as `"30m"`) and `on_event`, which
+    replaces the live display.
+    """
+
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self.name = name
+        self.namespace = namespace
+        self._api = api
+
+    def __repr__(self) -> str:
+        return f"<Run {self.namespace}/{self.name}>"
+
+    def _repr_html_(self) -> str:
+        try:
+            return self.status()._repr_html_()
+        except LauncherError as error:
+            return Diagnosis(f"run/{self.name}", self.namespace, str(error), ())._repr_html_()
+
+    @property
+    def endpoint(self) -> str | None:
+        """A service's URL inside the cluster; None for a training job."""
+        return names.url(self._launch())
+
+    def status(self) -> Status:
+        with self._session(follow=False) as session:
+            return describe(session.look(), session.driver())
+
+    def why(self) -> Diagnosis:
+        """What keeps the run from running, root cause first."""
+        status = self.status()
+        summary = f"{status.phase}: {status.ready} of {status.pods} pods are ready."
+        if status.phase in _ENDED:
+            summary = f"{status.phase}."
+        return Diagnosis(f"run/{self.name}", self.namespace, summary, status.findings)
+
+    def watch(self) -> Iterator[Event]:
+        """An event for each change, until the run ends."""
+        events: list[Event] = []
+        progress = Progress(events.append)
+        with self._session() as session:
+            for _, status in follow(session):
+                progress.show(status)
+                while events:
+                    yield events.pop()
+                if status.phase in _ENDED:
+                    return
+
+    def wait(
+        self,
+        until: Phase | str = Phase.RUNNING,
+        *,
+        timeout: Timeout = None,
+        on_event: OnEvent | None = None,
+        require_all: bool = False,
+    ) -> Status:
+        """Wait, without driving, until the run is Running or Succeeded.
+
+        Raises RunFailed if it ends otherwise, and WaitTimeout.
+        """
+        goal = Goal.of(until, require_all, timeout)
+        with self._session() as session, showing(on_event) as show:
+            return goals.wait(session, goal, show)
+
+    def logs(
+        self,
+        role: str | None = None,
+        *,
+        replica: int | None = None,
+        rank: int | None = None,
+        attempt: int | None = None,
+        follow: bool = False,
+        tail: int | None = None,
+    ) -> Iterator[LogLine]:
+        """The log lines of the run's pods. With `follow`, wait for pods and go on to the end."""
+        return read_logs(
+            self._api,
+            self._launch(),
+            role,
+            replica=replica,
+            rank=rank,
+            attempt=attempt,
+            follow=follow,
+            tail=tail,
+            is_over=self._is_over,
+        )
+
+    def scale(
+        self,
+        *,
+        prefill: int | None = None,
+        decode: int | None = None,
+        frontend: int | None = None,
+        timeout: Timeout = None,
+        on_event: OnEvent | None = None,
+    ) -> Status:
+        """Add or remove replicas, leaving the others alone. Raises Refused where that cannot be."""
+        asked = {"prefill": prefill, "decode": decode, "frontend": frontend}
+        counts = {role: count for role, count in asked.items() if count is not None}
+
+        def change(session: Session) -> None:
+            session.update(lambda launch: changes.scaled(launch, counts, session.snapshot(launch)))
+
+        return self._change(change, timeout, on_event)
+
+    def retry(
+        self, *gangs: str, timeout: Timeout = None, on_event: OnEvent | None = None
+    ) -> Status:
+        """Try the named parked gangs again, or all of them, and resume the launch."""
+
+        def change(session: Session) -> None:
+            session.update(lambda launch: changes.retried(launch, gangs))
+
+        return self._change(change, timeout, on_event)
+
+    def restart(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
+        """Run the same workload again from the start, with new pods."""
+
+        def change(session: Session) -> None:
+            start.begin_again(session, session.record().launch.workload)
+
+        return self._change(change, timeout, on_event)
+
+    def stop(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
+        """Free the GPUs, and keep the record."""
+        deadline = deadline_after(timeout)
+        with self._session() as session, showing(on_event) as show:
+            return removal.stop(session, deadline, show)
+
+    def delete(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> bool:
+        """Remove all of the run but its kept volume claims. False if it was gone already."""
+        deadline = deadline_after(timeout)
+        with self._session() as session:
+            try:
+                session.record()
+            except LauncherError as error:
+                if error.code not in ("run-not-found", "bad-record", "name-taken"):
+                    raise
+                return removal.sweep(session, deadline)
+            with showing(on_event) as show:
+                removal.remove(session, deadline, show)
+        return True
+
+    def _session(self, *, follow: bool = True) -> Session:
+        return Session(self._api, self.namespace, self.name, follow=follow)
+
+    def _launch(self) -> Launch:
+        found = record.read(self._api, self.namespace, self.name)
+        if found is None:
+            raise record.not_found(self.namespace, self.name)
+        return found.launch
+
+    def _is_over(self) -> bool:
+        try:
+            return self.status().phase in _ENDED
+        except RunNotFound:
+            return True
+
+    def _change(
+        self, change: Callable[[Session], None], timeout: Timeout, on_event: OnEvent | None
+    ) -> Status:
+        goal = Goal(deadline=deadline_after(timeout))
+        with self._session() as session:
+            change(session)
+            with showing(on_event) as show:
+                return goals.drive(session, goal, show)
