@@ -29,6 +29,8 @@ async def main(prefix, *packages):
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
     pathlib.Path(prefix, "{_COMPLETE}").touch()
+    if sys.stderr.isatty():
+        print(file=sys.stderr, flush=True)  # the bar leaves its line open
 
 try:
     asyncio.run(main(*sys.argv[1:]))
