@@ -66,8 +66,8 @@ def stop(name: str, timeout: float | None, form: str) -> None:
     """
     run = options.connect().get(name)
     with output.progress() as on_event:
-        run.stop(timeout=timeout, on_event=on_event)
-    output.view(run.status(), form)
+        status = run.stop(timeout=timeout, on_event=on_event)
+    output.view(status, form)
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -73,7 +74,7 @@ def why(name: str, form: str) -> None:
     output.view(options.connect().why(name), form)
 
 
-def _number_option(name: str, help: str) -> Any:
+def _number_option(name: str, help: str) -> Callable[[options.F], options.F]:
     return click.option(name, type=click.IntRange(0), metavar="N", help=help)
 
 

@@ -72,7 +72,7 @@ def plan(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any) 
       launcher plan serve.yaml --racks a=18,b=15 --set decode.replicas=2
     """
     workload = options.read_workload(file, overrides)
-    output.view(options.connect().plan(workload, _fleet(**fleet)), form)
+    output.view(options.connect().plan(workload, fleet=_fleet(**fleet)), form)
 
 
 @click.command()
@@ -96,7 +96,7 @@ def render(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any
     from launcher.render.objects import STANDALONE_LIMITS
 
     workload = options.read_workload(file, overrides)
-    objects = options.connect().render(workload, _fleet(**fleet))
+    objects = options.connect().render(workload, fleet=_fleet(**fleet))
     if form == "json":
         output.data({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

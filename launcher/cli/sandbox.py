@@ -41,7 +41,7 @@ def _racks_for(workload: AnyWorkload) -> int:
 
     for racks in (1, 16, MAX_RACKS):
         try:
-            plan = Launcher().plan(workload, Fleet(racks=racks, domain_mode="barrier"))
+            plan = Launcher().plan(workload, fleet=Fleet(racks=racks, domain_mode="barrier"))
         except Refused:
             continue
         if plan.fits_now and not plan.findings:
@@ -80,7 +80,17 @@ def up(form: str, **settings: Any) -> None:
       export KUBECONFIG=$(launcher sandbox up --racks 2)
     """
     from launcher.sandbox import up
+    from launcher.sandbox.scenarios import SCENARIOS
 
+    if settings["scenario"] == "list":
+        summaries = {name: scenario.summary for name, scenario in SCENARIOS.items()}
+        if form == "json":
+            output.data({"scenarios": summaries})
+        else:
+            formatter = click.HelpFormatter()
+            formatter.write_dl(list(summaries.items()))
+            click.echo(formatter.getvalue(), nl=False)
+        return
     started = up(**{name: value for name, value in settings.items() if value is not None})
     path = str(started.kubeconfig)
     if form == "json":
@@ -88,6 +98,8 @@ def up(form: str, **settings: Any) -> None:
     else:
         click.echo(path)
     output.say(f"The sandbox is up. To use it: export KUBECONFIG={shlex.quote(path)}")
+    if started.advice:
+        output.say(f"\n{started.advice}")
 
 
 @sandbox.command()

@@ -12,6 +12,7 @@ from launcher.findings import Finding
 from launcher.words import count, some
 
 if TYPE_CHECKING:
+    from launcher.inspect import Checkup
     from launcher.status import Diagnosis, Domain, GangStatus, Plan, Rack, Status
 
 Tone = Literal["good", "busy", "warn", "bad", "quiet"]
@@ -145,7 +146,7 @@ def _diagnosis(diagnosis: Diagnosis) -> Page:
     repeats = bool(findings) and diagnosis.summary in (findings[0].cause, str(findings[0]))
     return Page(
         diagnosis.subject,
-        count(len(findings), "finding") if findings else "nothing wrong",
+        count(len(findings), "finding") if findings else "no findings",
         tone_of_findings(findings),
         f"namespace {diagnosis.namespace}",
         summary="" if repeats else diagnosis.summary,
@@ -153,9 +154,43 @@ def _diagnosis(diagnosis: Diagnosis) -> Page:
     )
 
 
+def _checkup(checkup: Checkup) -> Page:
+    sizes = []
+    if checkup.gpus is not None:
+        free = "" if checkup.free_gpus is None else f"{checkup.free_gpus} of "
+        gpus = f"{free}{count(checkup.gpus, 'GPU')}{' free' * bool(free)}"
+        sizes = [count(len(checkup.racks), "rack"), gpus]
+    mode = checkup.domain_mode
+    rights = [
+        (
+            "missing" if right.required else "optional",
+            f"{', '.join(right.verbs)} {right.resource}{' (cluster-wide)' * right.cluster_wide}: "
+            f"{right.consequence}",
+        )
+        for right in sorted(checkup.missing_rights, key=lambda right: not right.required)
+    ]
+    blocked = any(right.required for right in checkup.missing_rights)
+    return Page(
+        f"namespace {checkup.namespace}",
+        "rights missing" if blocked else "can launch",
+        "bad" if blocked else "warn" if rights else "good",
+        " · ".join(sizes),
+        racks=checkup.racks,
+        facts=[
+            ("kubernetes", checkup.kubernetes),
+            ("domains", f"{mode} mode" if mode else "none, as NVIDIA's DRA driver is not there"),
+            ("runtimes", ", ".join(checkup.runtimes)),
+            ("schedulers", ", ".join(checkup.schedulers)),
+            ("autoscalers", ", ".join(checkup.autoscalers) or "none"),
+            *(rights or [("rights", "all that launcher uses")]),
+            *(("note", note) for note in checkup.notes),
+        ],
+    )
+
+
 def tone_of_findings(findings: Sequence[Finding]) -> Tone:
     if not findings:
-        return "good"
+        return "quiet"
     return "warn" if all(finding.waiting_helps for finding in findings) else "bad"
 
 
@@ -232,4 +267,5 @@ _PAGES: dict[str, Callable[[Any], Page]] = {
     "Plan": _plan,
     "Status": _status,
     "Diagnosis": _diagnosis,
+    "Checkup": _checkup,
 }
