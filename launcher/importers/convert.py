@@ -86,6 +86,9 @@ def _are_roles_of_one_service(layouts: list[Layout]) -> bool:
 
 
 def _name_roles(layout: Layout) -> None:
+    for planner in [group for group in layout.groups if group.role == "planner"]:
+        planner.node.drop("launcher runs no planner; resize with `launcher scale`")
+        layout.groups.remove(planner)
     workers = [group for group in layout.groups if group.role != "frontend"]
     if len(workers) == 1 and workers[0].role in (None, "prefill"):
         workers[0].role = "decode"

@@ -30,19 +30,25 @@ class Manifest:
         return [source.root for source in self.sources if source.data["kind"] == kind]
 
     def find(self, kind: str, name: str) -> Node | None:
-        return next((o for o in self.all(kind) if o.at("metadata", "name").value == name), None)
+        return next((o for o in self.all(kind) if _name(o) == name), None)
 
     def domains(self) -> dict[str, Node]:
         """ComputeDomains by the name of the claim template that each makes."""
         return {
-            domain.at("spec", "channel", "resourceClaimTemplate", "name").name(): domain
+            domain.at("spec", "channel", "resourceClaimTemplate", "name").object_name(): domain
             for domain in self.all("ComputeDomain")
         }
 
 
-def take_identity(obj: Node) -> None:
-    for node in (obj["apiVersion"], obj["kind"], obj.at("metadata", "name")):
-        node.take()
+def _name(obj: Node) -> str:
+    return obj.at("metadata", "name").object_name()
+
+
+def take_identity(obj: Node, *versions: str) -> None:
+    if obj["apiVersion"].take().value not in versions:
+        raise obj["apiVersion"].invalid(f"should be {' or '.join(versions)}")
+    obj["kind"].take()
+    obj.at("metadata", "name").take()
 
 
 def _objects(file: str, data: Any, line_of: Callable[[Steps], int]) -> Iterator[Source]:

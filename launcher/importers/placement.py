@@ -26,6 +26,7 @@ _QUEUES = {
 }
 _SCHEDULERS = {"kai-scheduler": "kai", "volcano": "volcano"}
 _GANG_KEYS = (*POD_GROUP_KEYS, "pod-group-name", "kueue.x-k8s.io/podset-group-name")
+_MNNVL = "grove.io/mnnvl-group"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
@@ -54,6 +55,9 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
     if rules and rules[0] and all(rule == rules[0] for rule in rules):
         per_replica = any("matchLabelKeys" in term for term in rules[0])
         fields |= {} if per_replica else {"placement": "one-rack"}
+    marks = [top_mark(layout, _MNNVL).text(), *(_pop_mark(part, _MNNVL) for part in layout.parts)]
+    if set(marks) - {"", "none"}:
+        fields["nvlink"] = "rack"
     if key := top_mark(layout, KAI_TOPOLOGY).text():
         _settle(fields, layout.top, topology_key=key, placement="one-rack")
     for key, scheduler in _QUEUES.items():
@@ -129,20 +133,12 @@ def _topology(layout: Layout, group: Group, part: Part, fields: dict[str, Any]) 
 
 
 def _channels(layout: Layout, part: Part, manifest: Manifest, fields: dict[str, Any]) -> None:
-    domains, spec = manifest.domains(), part.template["spec"]
+    domains = manifest.domains()
     for claim, template in part.claims.items():
         if template in domains:
             _settle(fields, part.spec, nvlink="rack")
             domains[template].drop("launcher makes a domain of the right size for each rack")
-            spec["resourceClaims"] = [c for c in spec["resourceClaims"] if c["name"] != claim]
-            for container in part.containers:
-                uses = container.get("resources", {}).get("claims", [])
-                if container is not part.main and any(use["name"] == claim for use in uses):
-                    layout.notes.append(
-                        f"Container {container['name']} no longer gets the ComputeDomain channel; "
-                        "only the main container does."
-                    )
-                uses[:] = [use for use in uses if use["name"] != claim]
+            _remove_claim(layout, part, claim)
         elif looks_like_channel(template):
             # A node has one channel, so a domain of launcher's beside it would never be scheduled.
             _settle(fields, part.spec, nvlink="none")
@@ -150,3 +146,18 @@ def _channels(layout: Layout, part: Part, manifest: Manifest, fields: dict[str, 
                 f"The claim template {template} looks like that of a ComputeDomain outside this "
                 "file, so launcher makes none. To have it do so, remove the claim and `nvlink`."
             )
+
+
+def _remove_claim(layout: Layout, part: Part, claim: str) -> None:
+    holders = {"the pod": part.template["spec"]["resourceClaims"]} | {
+        c["name"]: c.get("resources", {}).get("claims", []) for c in part.containers
+    }
+    for holder, entries in holders.items():
+        for entry in [entry for entry in entries if entry["name"] == claim]:
+            entries.remove(entry)
+            options = entry.keys() - {"name", "resourceClaimTemplateName"}
+            if options or holder not in ("the pod", part.main["name"]):
+                layout.notes.append(
+                    f"The claim {claim} of {holder} is not kept as it was: launcher gives the "
+                    "whole ComputeDomain channel to the main container only."
+                )

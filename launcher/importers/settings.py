@@ -63,7 +63,8 @@ def pod_settings(
                 fields[name] = source.pop(key)
     if not fields.get("command"):
         fields.pop("command", None)
-    fields["pull_secrets"] = [secret["name"] for secret in spec.pop("imagePullSecrets", ())]
+    if all(secret.keys() == {"name"} for secret in spec.get("imagePullSecrets", ())):
+        fields["pull_secrets"] = [secret["name"] for secret in spec.pop("imagePullSecrets", ())]
     fields["env"], secrets = _take_env(layout, main)
     fields["resources"], gpus = _take_resources(part, main)
     fields |= take_volumes(spec, main, layout, manifest, worker=worker, fits=fits)
@@ -138,10 +139,11 @@ def _take_env(layout: Layout, main: Obj) -> tuple[dict[str, str], list[Any]]:
         name, value = entry["name"], entry.get("value", "")
         source = dig(entry, "valueFrom", "secretKeyRef", default={})
         secret = source | ({} if source.get("key") == name else {"env": name})
+        only_secret = entry == {"name": name, "valueFrom": {"secretKeyRef": source}}
         plain = entry.keys() <= {"name", "value"} and literal(value) == value
         if plain and fits("env", {name: value}):
             values[name] = value
-        elif source.keys() == {"name", "key"} and fits("secrets", [secret]):
+        elif only_secret and source.keys() == {"name", "key"} and fits("secrets", [secret]):
             secrets.append(secret)
         else:
             main["env"].append(entry)

@@ -6,6 +6,7 @@ cannot vanish.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -132,6 +133,12 @@ class Node:
         if not self.text():
             raise self.invalid("is required")
         return self.text()
+
+    def object_name(self) -> str:
+        """The name by which other objects refer to this one."""
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", self.peek()):
+            raise self.invalid("should be a name of lower-case letters, digits, dashes and dots")
+        return self.peek()
 
     def flag(self) -> bool:
         return bool(self.take()._typed(bool, False))

@@ -9,10 +9,9 @@ from typing import Any
 
 from launcher.importers.layout import Part, Variables
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig
 from launcher.spec.template import literal
 
-_FIELD_PATH = re.compile(r"metadata\.(?:labels|annotations)\['(.+)'\]")
+_API_VERSION = {"apiVersion": "v1"}
 _FOREIGN = (
     r"\b(?:LWS|GROVE)_[A-Z_]+|(?:leaderworkerset\.sigs\.k8s\.io|jobset\.sigs\.k8s\.io|grove\.io"
     r"|training\.kubeflow\.org)/[-\w]+"
@@ -88,10 +87,7 @@ def _without_fields(
 ) -> Iterator[Obj]:
     """Entries that read the operator's labels take our variables instead, or join `computed`."""
     for entry in env:
-        path = _FIELD_PATH.fullmatch(dig(entry, "valueFrom", "fieldRef", "fieldPath", default=""))
-        source = variables.fields.get(path[1]) if path else None
-        if source is None and (alias := re.fullmatch(r"\$\((\w+)\)", entry.get("value", ""))):
-            source = alias[1] if alias[1] in computed else None
+        source = _source_of(entry, variables, computed)
         if source is None or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", entry["name"]):
             yield entry
         elif source in computed:
@@ -100,6 +96,18 @@ def _without_fields(
             name = variables.renamed.get(entry["name"], entry["name"])
             if name != (source := variables.renamed.get(source, source)):
                 yield {"name": entry["name"], "value": f"$({source})"}
+
+
+def _source_of(entry: Obj, variables: Variables, computed: dict[str, str]) -> str | None:
+    """The variable that this entry is only another name for."""
+    rest = {key: value for key, value in entry.items() if key != "name"}
+    for mark, source in variables.fields.items():
+        for kind in ("labels", "annotations"):
+            field = {"fieldPath": f"metadata.{kind}['{mark}']"}
+            if rest in ({"valueFrom": {"fieldRef": f}} for f in (field, field | _API_VERSION)):
+                return source
+    alias = rest.get("value", "")[2:-1]
+    return alias if alias in computed and rest == {"value": f"$({alias})"} else None
 
 
 def _export(part: Part, container: Obj, computed: dict[str, str], always: set[str]) -> None:

@@ -13,6 +13,12 @@ from launcher.kube.objects import dig
 from launcher.kube.resources import parse_quantity
 
 _MOUNT_KEYS = {"name", "mountPath", "readOnly", "subPath"}
+_SOURCE_KEYS = {
+    "persistentVolumeClaim": {"claimName", "readOnly"},
+    "secret": {"secretName"},
+    "configMap": {"name", "items"},
+    "emptyDir": {"medium", "sizeLimit"},
+}
 
 
 def take_volumes(
@@ -36,7 +42,7 @@ def take_volumes(
 
     for volume in volumes:
         own = mounts.get(volume["name"], [])
-        if not own or volume["name"] in shared or any(m.keys() - _MOUNT_KEYS for m in own):
+        if not own or volume["name"] in shared or not _is_ordinary(volume, own):
             continue
         used: list[Node] = []
         found = (
@@ -54,10 +60,19 @@ def take_volumes(
             fields |= {name: value} if value else {}
             moved.add(volume["name"])
             for node in used:
-                take_identity(node.take().source.root)
+                take_identity(node.take().source.root, "v1")
     spec["volumes"] = [volume for volume in volumes if volume["name"] not in moved]
     main["volumeMounts"] = [m for m in main.get("volumeMounts", ()) if m["name"] not in moved]
     return fields
+
+
+def _is_ordinary(volume: Obj, mounts: list[Obj]) -> bool:
+    """Whether it uses only options that a field has too."""
+    known = any(
+        volume.keys() == {"name", kind} and volume[kind].keys() <= options
+        for kind, options in _SOURCE_KEYS.items()
+    )
+    return known and all(mount.keys() <= _MOUNT_KEYS for mount in mounts)
 
 
 def _claim(
@@ -96,7 +111,7 @@ def _claim(
 
 def _secret(volume: Obj, mounts: list[Obj], names: set[str]) -> tuple[str, Any] | None:
     source = volume.get("secret", {})
-    if source.keys() != {"secretName"} or any("subPath" in mount for mount in mounts):
+    if not source or any("subPath" in mount for mount in mounts):
         return None
     if f"secret-{source['secretName']}" in names - {volume["name"]}:
         return None
@@ -109,7 +124,7 @@ def _files(
     """A ConfigMap of the same file, so that the workload stands alone."""
     source = volume.get("configMap", {})
     config = manifest.find("ConfigMap", source["name"]) if source else None
-    if not config or source.keys() - {"name", "items"} or config["binaryData"]:
+    if not config or config["binaryData"]:
         return None
     data = config["data"].entries()
     items = source.get("items") or [{"key": key, "path": key} for key in data]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable
 
 from launcher.errors import InvalidInput
@@ -23,21 +25,32 @@ _READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] 
     "MPIJob": (("kubeflow.org/v2beta1", "kubeflow.org/v1"), kubeflow.read_mpi_job),
     "Job": (("batch/v1",), jobs.read_job),
 }
+_COMPANIONS = (
+    *("ComputeDomain", "ConfigMap", "PersistentVolumeClaim", "PodGroup"),
+    *("TrainingRuntime", "ClusterTrainingRuntime"),
+)
 
 
 def read_layouts(manifest: Manifest) -> list[Layout]:
     """Every workload in the file; there is at least one."""
     layouts = []
     for source in manifest.sources:
+        _require_exact_kind(source.root["kind"])
         if source.data["kind"] in _READERS:
             versions, read = _READERS[source.data["kind"]]
-            if source.root["apiVersion"].value not in versions:
-                raise source.root["apiVersion"].invalid(f"should be {' or '.join(versions)}")
-            take_identity(source.root)
+            take_identity(source.root, *versions)
             layouts.append(read(source.root, manifest))
     if not layouts:
         raise InvalidInput(printable(f"{manifest.file}: {_nothing_to_read(manifest)}"))
     return layouts
+
+
+def _require_exact_kind(kind: Node) -> None:
+    """A misspelt ComputeDomain would otherwise pass for an unrelated object."""
+    letters = re.sub("[^a-z]", "", unicodedata.normalize("NFKC", kind.peek()).lower())
+    for known in (*_READERS, *_COMPANIONS):
+        if letters == known.lower() and kind.peek() != known:
+            raise kind.invalid(f"should be spelt {known}")
 
 
 def _nothing_to_read(manifest: Manifest) -> str:

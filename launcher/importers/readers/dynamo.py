@@ -68,8 +68,10 @@ def _group(layout: Layout, part: Part, component: Node, grove: bool) -> Group:
     part.pods = component.at("multinode", "nodeCount").count(1, least=1)
     replicas = component["replicas"].count(1)
     least = min(component["minAvailable"].count(1), replicas)
-    kind = (component["type"] or component["componentType"]).text()
-    role = component["subComponentType"].text() or kind
+    kind = component["type"] or component["componentType"]
+    role = component["subComponentType"].text() or kind.text()
+    if kind.text() not in ("worker", role):
+        kind.drop("subComponentType decides the role")
     if role in ("", "worker", "main"):
         role = _role_in_flags(part) or role_named(part.name) or "decode"
     group = Group(part.name, component, [part], replicas, role, least)
@@ -102,7 +104,7 @@ def _role_in_flags(part: Part) -> str | None:
 
 
 def _engine(layout: Layout, declared: Node) -> None:
-    workers = [group for group in layout.groups if group.role != "frontend"]
+    workers = [group for group in layout.groups if group.role not in ("frontend", "planner")]
     commands = " ".join(word for group in workers for word in _words(group.parts[0]))
     engines = {name for name in _ENGINES if f"dynamo.{name}" in commands}
     if declared.text():

@@ -51,7 +51,7 @@ def read_jobs(layout: Layout, spec: Node, metadata: Node) -> None:
         group = _job(layout, name, template["spec"], job["replicas"].count(1, least=1), True)
         part = group.parts[0]
         group.variables[name] = _variables(group, f"{layout.name}-{name}-0", subdomain)
-        group.variables[name].hosts = re.escape(f"{layout.name}-{name}-") + r"[\d$]"
+        group.variables[name].hosts = re.escape(f"{layout.name}-{name}-") + r"[\d$][-\w$(){}]{0,80}"
         for dependency in job["dependsOn"].items():
             because = f"dependsOn with status {dependency['status'].peek()}"
             after = After(dependency["name"].name(), "ready", because, dependency)
@@ -131,7 +131,7 @@ def _variables(group: Group, first_job: str, subdomain: str) -> Variables:
     if subdomain:
         address = rf"(?<![-\w]){re.escape(f'{first_job}-0.{subdomain}')}{_DNS_SUFFIX}"
         variables.phrases[address] = "LAUNCHER_LEADER_ADDR"
-        variables.hosts = re.escape(f".{subdomain}") + r"\b"
+        variables.hosts = rf"\b[-\w]{{1,63}}-[\d$][-\w$(){{}}]{{0,40}}\.{re.escape(subdomain)}\b"
     if group.replicas == 1:
         # A runtime may cut the job into one Job for each rack, whose index starts again at 0.
         variables.implied[_INDEX] = "$(LAUNCHER_NODE_RANK)"

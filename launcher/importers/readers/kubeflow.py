@@ -21,6 +21,7 @@ from launcher.importers.manifest import Manifest, take_identity
 from launcher.importers.readers.jobs import MAX_SECONDS, finish_jobs, read_jobs
 from launcher.importers.source import Node
 from launcher.kube.objects import merge
+from launcher.kube.operators import TRAINING_RUNTIME
 
 _TRAINER = "node"
 _MASTER_PORT = 23456
@@ -37,7 +38,9 @@ def read_train_job(top: Node, manifest: Manifest) -> Layout:
     name = wanted["name"].name()
     runtime = manifest.find(wanted["kind"].peek() or "ClusterTrainingRuntime", name)
     if runtime:
-        wanted.take()
+        wanted["kind"].take()
+        if wanted["apiGroup"].peek() == TRAINING_RUNTIME.group:
+            wanted["apiGroup"].take()
         part, framework = _from_runtime(layout, runtime)
     else:
         template = {"metadata": {}, "spec": {"containers": [{"name": "main"}]}}
@@ -69,7 +72,7 @@ def read_train_job(top: Node, manifest: Manifest) -> Layout:
 
 
 def _from_runtime(layout: Layout, runtime: Node) -> tuple[Part, str | None]:
-    take_identity(runtime)
+    take_identity(runtime, TRAINING_RUNTIME.api_version)
     spec, policy = runtime["spec"], runtime.at("spec", "mlPolicy")
     read_jobs(layout, spec.at("template", "spec"), spec.at("template", "metadata"))
     group = next((group for group in layout.groups if group.name == _TRAINER), layout.groups[-1])
@@ -83,6 +86,8 @@ def _from_runtime(layout: Layout, runtime: Node) -> tuple[Part, str | None]:
             layout.fields["scheduler"] = scheduler
             if not options.entries():
                 options.take()
+    if not policy["torch"].entries():
+        policy["torch"].take()
     _processes(group.parts[0], policy.at("torch", "numProcPerNode"))
     return group.parts[0], next((name for name in _OTHER_FRAMEWORKS if policy[name]), None)
 

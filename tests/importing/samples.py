@@ -1,0 +1,70 @@
+"""The manifests that the import tests read, and ways to change them."""
+
+import copy
+from pathlib import Path
+
+import pytest
+
+from launcher.importers.manifest import Manifest
+from launcher.plan.choices import Choices
+from launcher.plan.shapes import shapes_of
+from launcher.spec.yamlfile import parse_documents, read_documents
+
+OWN = Path(__file__).parent / "manifests"
+UPSTREAM = Path(__file__).resolve().parents[3] / "shared" / "manifests"
+IMPORTABLE = [path for path in sorted(OWN.glob("*.yaml")) if path.stem != "mpijob"]
+
+
+def upstream(name):
+    if not (UPSTREAM / name).exists():
+        pytest.skip("needs ../shared/manifests")
+    return UPSTREAM / name
+
+
+def label(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+def edited(name, *changes):
+    """One of our manifests, with each `(old, new)` replaced in its text."""
+    text = (OWN / f"{name}.yaml").read_text()
+    for old, new in changes:
+        assert old in text, old
+        text = text.replace(old, new)
+    return from_text(text, f"{name}.yaml")
+
+
+def from_text(text, file="test.yaml"):
+    return Manifest(file, [(doc.data, doc.line) for doc in parse_documents(text, file)])
+
+
+def from_data(documents):
+    return Manifest("test.yaml", [(document, lambda path: 1) for document in documents])
+
+
+def data_of(path):
+    return [document.data for document in read_documents(path)]
+
+
+def walk(value, path=()):
+    yield path, value
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from walk(value[key], (*path, key))
+
+
+def with_value(data, path, value):
+    """A copy that shares everything off the path."""
+    if not path:
+        return value
+    changed = copy.copy(data)
+    changed[path[0]] = with_value(data[path[0]], path[1:], value)
+    return changed
+
+
+def size(workload):
+    """Pods and GPUs in all."""
+    shapes = shapes_of(workload, Choices()).values()
+    return sum(s.replicas * s.pods for s in shapes), sum(
+        s.replicas * s.replica_gpus for s in shapes
+    )

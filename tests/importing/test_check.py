@@ -1,0 +1,200 @@
+import pytest
+
+from launcher.importers import check_manifest
+from launcher.importers.check import check
+from tests.importing.samples import OWN, edited, label, upstream
+
+POD_GROUP = """
+---
+apiVersion: scheduling.x-k8s.io/v1alpha1
+kind: PodGroup
+metadata: {name: gang}
+spec: {minMember: %d}
+"""
+
+
+def only(manifest, code, **rack):
+    findings = check(manifest, **rack)
+    assert [finding.code for finding in findings] == [code]
+    return findings[0]
+
+
+@pytest.mark.parametrize("path", sorted(OWN.glob("*.yaml")), ids=label)
+def test_sound_manifests_pass(path):
+    assert check_manifest(path) == []
+
+
+def test_a_replica_larger_than_a_rack():
+    finding = only(edited("lws", ("size: 3", "size: 19")), "never-fits")
+    assert "19 nodes in one rack, and a rack has 18" in finding.cause
+    assert finding.evidence[0].object == "lws.yaml:12"
+    assert check(edited("lws", ("size: 3", "size: 18"))) == []
+    assert check(edited("lws", ("size: 3", "size: 36"), ("gpu: 4", "gpu: 2"))) == []
+    only(edited("lws"), "never-fits", rack_nodes=2)
+
+
+def test_a_job_may_span_racks_unless_it_is_tied_to_one():
+    assert check(edited("job", (": 4\n", ": 64\n"))) == []
+    only(edited("jobset", (": 3\n", ": 19\n")), "never-fits")
+
+
+def test_a_pod_larger_than_a_node():
+    assert "8 GPUs" in only(edited("job", ("gpu: 4", "gpu: 8")), "never-fits").cause
+    assert check(edited("job", ("gpu: 4", "gpu: 8")), node_gpus=8) == []
+
+
+def test_a_domain_of_three_for_two_workers():
+    changes = ("numNodes: 4", "numNodes: 3"), ("replicas: 4", "replicas: 2"), ("able: 4", "able: 2")
+    finding = only(edited("mpijob", *changes), "domain-size")
+    assert "numNodes 3, but 2 pods claim it" in finding.cause
+    assert finding.evidence[0].object == "mpijob.yaml:6"
+    only(edited("dynamo", ("numNodes: 4", "numNodes: 2")), "domain-size")
+    assert check(edited("dynamo", ("numNodes: 4", "numNodes: 0"))) == []
+
+
+def test_claims_that_reach_no_container():
+    unused = only(edited("mpijob", ("  claims: [{name: nvlink}]", "")), "unused-claim")
+    assert "no container uses it" in unused.cause
+    misspelt = edited("mpijob", ("Name: bandwidth-nvlink", "Name: bandwith-nvlink"))
+    assert "'bandwith-nvlink'" in only(misspelt, "unused-claim").fix
+    undeclared = edited("job", ("gpu: 4}", "gpu: 4}\n            claims: [{name: x}]"))
+    assert "its pod lacks" in only(undeclared, "unused-claim").cause
+
+
+def test_resources_per_node_erases_a_train_jobs_claim():
+    claimed = (
+        'value: "1"}]\n',
+        'value: "1"}]\n'
+        f"{' ' * 22}resources: {{claims: [{{name: x}}]}}\n"
+        f"{' ' * 18}resourceClaims: [{{name: x, resourceClaimTemplateName: x}}]\n",
+    )
+    assert "resourcesPerNode" in only(edited("trainjob", claimed), "unused-claim").fix
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("grove", "required: rack", "required: zone"),
+        ("grove", "required: rack", "preferred: rack"),
+        ("lws", "exclusive-topology", "other"),
+        ("mpijob", "nvidia.com/gpu.clique", "topology.kubernetes.io/zone"),
+    ],
+)
+def test_nothing_keeps_a_replica_in_one_rack(name, old, new):
+    only(edited(name, (old, new)), "domain-split")
+
+
+def test_small_pods_cannot_share_a_channel():
+    finding = only(edited("mpijob", ("gpu: 4", "gpu: 2")), "channel-taken")
+    assert "needs 4 nodes, though 2 would hold its 8 GPUs" in finding.cause
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "fits", "derived"),
+    [
+        (
+            "grove",
+            "name: model\n",
+            31,
+            "+ instance + leader has 46 characters, and the limit is 45",
+        ),
+        ("dynamo", "name: chat\n", 15, "prefillworker-wkr has 46 characters, and the limit is 45"),
+        ("jobset", "name: pretrain\n", 48, "-rack-1-2-xxxxx has 64 characters"),
+        ("lws", "name: big-model\n", 50, "-1 has 53 characters, and the limit is 52"),
+    ],
+)
+def test_a_legal_name_with_illegal_descendants(name, old, fits, derived):
+    assert check(edited(name, (old, f"name: {'n' * fits}\n"))) == []
+    assert derived in only(edited(name, (old, f"name: n{'n' * fits}\n")), "name-too-long").cause
+
+
+def test_names_are_judged_at_the_highest_index():
+    long = ("name: pretrain\n", f"name: {'n' * 48}\n")
+    assert "-rack-10-2-" in only(edited("jobset", long, ("as: 2", "as: 11")), "name-too-long").cause
+
+
+@pytest.mark.parametrize("groups", ["podCliqueScalingGroups:", "ignored:"])
+def test_a_gang_smaller_than_the_instance(groups):
+    manifest = edited(
+        "grove",
+        ("replicas: 3", "replicas: 3\n          minAvailable: 1"),
+        ("podCliqueScalingGroups:", f"topologyConstraint: {{packDomain: rack}}\n    {groups}"),
+    )
+    assert "guarantees 2 of the 4 pods" in only(manifest, "gang-size").cause
+
+
+def in_pod_group(name, indent, minimum, *changes):
+    label = "metadata: {labels: {scheduling.x-k8s.io/pod-group: gang}}"
+    pod = f"template:\n{' ' * indent}spec:\n{' ' * indent}  "
+    first = "subdomain" if name == "job" else "restartPolicy"
+    return edited(
+        name,
+        (pod + first, pod.replace("spec:", f"{label}\n{' ' * indent}spec:") + first),
+        ("gpu: 4}\n", "gpu: 4}" + POD_GROUP % minimum),
+        *changes,
+    )
+
+
+def test_a_pod_group_of_the_wrong_size():
+    assert check(in_pod_group("job", 4, 4)) == []
+    assert "guarantees 3 of the 4" in only(in_pod_group("job", 4, 3), "gang-size").cause
+    assert "there are only 4" in only(in_pod_group("job", 4, 5), "gang-size").cause
+
+
+def test_exclusive_placement_hides_pods_from_their_gang():
+    assert "exclusive-topology" in only(in_pod_group("jobset", 12, 6), "wait-cycle").cause
+
+
+@pytest.mark.parametrize("minimum", ["minAvailable: 5", "queue: research"])
+def test_the_gang_waits_for_a_pod_that_waits_for_the_gang(minimum):
+    finding = only(edited("mpijob", ("minAvailable: 4", minimum)), "wait-cycle")
+    assert "launcherCreationPolicy: WaitForWorkersReady" in finding.cause
+    assert "schedulingPolicy.minAvailable is 5" in finding.cause
+    assert check(edited("mpijob", ("minAvailable: 4", minimum), ("WaitFor", "AtStartup #"))) == []
+
+
+def test_the_gate_and_the_domain_wait_for_each_other():
+    def rack_of_r1(nodes=18, minimum=""):
+        return edited(
+            "dynamo",
+            ("numNodes: 4", f"numNodes: {nodes}"),
+            ("worker\n      replicas: 1", f"worker\n      replicas: 3{minimum}"),
+            ("{nodeCount: 2}\n      extraPod", "{nodeCount: 12}\n      extraPod"),
+        )
+
+    finding = only(rack_of_r1(), "wait-cycle")
+    assert "ComputeDomain/chat waits for the scaled gangs of PrefillWorker" in finding.cause
+    assert "barrier mode" in finding.cause
+    assert "Set minAvailable" in finding.fix
+    assert check(rack_of_r1(minimum="\n      minAvailable: 3")) == []
+    assert check(rack_of_r1(nodes=0)) == []
+    scaled = ("replicas: 1\n        top", "replicas: 2\n        top")
+    only(edited("grove", ("numNodes: 4", "numNodes: 8"), scaled), "wait-cycle")
+
+
+def test_start_orders_that_go_round():
+    after = [
+        (f"roleName: {a}", f"roleName: {a}\n          startsAfter: [{b}]")
+        for a, b in (("leader", "worker"), ("worker", "leader"))
+    ]
+    explicit = ("priorityClassName: serving", "cliqueStartupType: CliqueStartupTypeExplicit")
+    only(edited("grove", *after, explicit), "wait-cycle")
+    assert check(edited("grove", *after)) == []
+    assert check(edited("grove", after[0], explicit)) == []
+    late = ("  replicas: 2", "  replicas: 2\n  startupPolicy: LeaderReady")
+    assert "LeaderReady" in only(edited("lws", late), "wait-cycle").cause
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        ("dynamographdeployment/deepseek-r1-trtllm-wide-ep-gb200.yaml", ["domain-split"]),
+        ("mpijob/nvbandwidth-computedomain.yaml", ["domain-split", "channel-taken"]),
+        ("leaderworkerset/vllm-gpu.yaml", ["never-fits", "domain-split"]),
+        ("podcliqueset/explicit-startup-order.yaml", []),
+        ("jobset/depends-on.yaml", []),
+        ("trainjob/multi-node.yaml", []),
+    ],
+)
+def test_upstream_manifests(name, codes):
+    assert [finding.code for finding in check_manifest(upstream(name))] == codes
