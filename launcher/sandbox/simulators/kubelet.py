@@ -20,6 +20,8 @@ from launcher.sandbox.simulators.node_lifecycle import is_lost
 from launcher.sandbox.simulators.pod import PodWorker
 
 _REPEAT_EVENT_SECONDS = 5
+_COUNTED_EVENTS = ("Pulling image", "Failed to pull image")
+"""Never thinned out: their count is the only record of how many pulls were tried."""
 
 
 class Kubelet(Simulator):
@@ -155,7 +157,8 @@ class Kubelet(Simulator):
             return known or self.api.get(kind, name, namespace)
 
         def event(reason: str, message: str, warning: bool) -> None:
-            if clock.now - worker.events.get((reason, message), 0) >= _REPEAT_EVENT_SECONDS:
+            is_fresh = clock.now - worker.events.get((reason, message), 0) >= _REPEAT_EVENT_SECONDS
+            if is_fresh or message.startswith(_COUNTED_EVENTS):
                 worker.events[reason, message] = clock.now
                 self.record(pod, reason, message, source="kubelet", warning=warning)
 
