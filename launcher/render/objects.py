@@ -108,9 +108,9 @@ def gang_view(
     scheduler = SCHEDULERS[launch.choices.scheduler]
 
     def template(replica: Replica | None, ranks: Ranks) -> Obj:
-        gated = not standalone and (replica is None or replica.stage == "held")
+        held = replica.stage == "held" if replica else not scheduler.places_by_index(launch)
         extra = scheduler.pod_patch(view, replica, ranks)
-        return pod_template(launch, gang, replica, ranks, extra, gated=gated)
+        return pod_template(launch, gang, replica, ranks, extra, gated=held and not standalone)
 
     view = GangView(launch, gang, members, template, standalone)
     return view

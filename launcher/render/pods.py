@@ -10,7 +10,7 @@ from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
 from launcher.render import names
 from launcher.render.engines import engine_template, with_multinode_flags
 from launcher.render.placement import CHANNEL, placed, tenant
-from launcher.render.ranks import rank_env, with_computed_rank
+from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, main_container
 
@@ -47,6 +47,8 @@ def pod_template(
         template = merge(template, {"spec": {"resourceClaims": [claim], "containers": [user]}})
     if gated:
         template = merge(template, {"spec": {"schedulingGates": [{"name": labels.GATE}]}})
+    elif replica is None:
+        return with_computed_segment(template, shape.pods)
     return with_computed_rank(template, ranks, training=shape.role == TRAINER)
 
 

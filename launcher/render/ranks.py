@@ -21,12 +21,22 @@ def rank_env(ranks: Ranks, *, training: bool) -> list[Obj]:
 
 
 def with_computed_rank(template: Obj, ranks: Ranks, *, training: bool) -> Obj:
-    """Where the rank is an index plus an offset, start the command through a shell that adds them.
+    """Where the rank is an index plus an offset, have a shell add them."""
+    if not (ranks.index_field and ranks.offset):
+        return template
+    return _through_shell(template, _names(training), f"{_INDEX} + {ranks.offset}")
+
+
+def with_computed_segment(template: Obj, size: int) -> Obj:
+    """For the pods of all segments, where nobody will label each with its own."""
+    return _through_shell(template, ["LAUNCHER_SEGMENT"], f"{_RANK} / {size}")
+
+
+def _through_shell(template: Obj, names: list[str], arithmetic: str) -> Obj:
+    """Start the command through a shell that sets these variables to the result.
 
     The command's words reach the shell only as arguments, so they are never read as code.
     """
-    if not (ranks.index_field and ranks.offset):
-        return template
     container = main_container(template)
     if not container.get("command"):
         raise Refused(
@@ -41,16 +51,16 @@ def with_computed_rank(template: Obj, ranks: Ranks, *, training: bool) -> Obj:
             ]
         )
     pieces: list[str] = []
-    reference = f"$({_RANK})"
+    reference = f"$({names[0]})"
 
     def word(text: str) -> str:
         parts = text.split(reference)
         slots = [f"${{{len(pieces) + n + 1}}}" for n in range(len(parts))]
         pieces.extend(parts)
-        return '"' + f"${{{_RANK}}}".join(slots) + '"'
+        return '"' + f"${{{names[0]}}}".join(slots) + '"'
 
     # The kubelet cannot expand the rank, so env that uses it is set by the shell as well.
-    derived = dict.fromkeys(_names(training), reference)
+    derived = dict.fromkeys(names, reference)
 
     def inlined(text: str) -> str:
         for name, value in derived.items():
@@ -65,7 +75,7 @@ def with_computed_rank(template: Obj, ranks: Ranks, *, training: bool) -> Obj:
         else:
             env.append(entry)
     # The kubelet turns `$$` into `$`.
-    steps = [f"{_RANK}=$$(({_INDEX} + {ranks.offset}))"]
+    steps = [f"{names[0]}=$$(({arithmetic}))"]
     steps += [f"export {name}={word(value)}" for name, value in derived.items()]
     words = (word(inlined(text)) for text in [*container["command"], *container.get("args", ())])
     script = "; ".join([*steps, f"exec {' '.join(words)}"])

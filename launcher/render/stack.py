@@ -147,9 +147,9 @@ class Scheduler(Component):
         """Whether `auto` may pick it. Its CRDs alone prove nothing: others install them too."""
         return True
 
-    def allows_gate(self, launch: Launch) -> bool:
-        """False where it holds pods back itself and may make them again with nobody attached."""
-        return True
+    def places_by_index(self, launch: Launch) -> bool:
+        """Whether it cuts one Job into segments itself, so that the pods need no gate of ours."""
+        return False
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return ()

@@ -100,14 +100,18 @@ class Kueue(StandIn):
             FLAVOR.new("plain"),
             PRIORITY.new("urgent", value=1000),
             CLUSTER_QUEUE.new(namespace, spec=queue),
-            LOCAL_QUEUE.new("team", namespace, spec={"clusterQueue": namespace}),
         ):
             self.api.apply(obj)
+        self.join(namespace, "team", namespace)
+        return {"queue": "team"}
+
+    def join(self, namespace: str, queue: str, cluster_queue: str = "") -> None:
+        spec = {"clusterQueue": cluster_queue or queue}
+        self.api.apply(LOCAL_QUEUE.new(queue, namespace, spec=spec))
         deadline = time.monotonic() + 120
-        while not holds(self.api.get(LOCAL_QUEUE, "team", namespace), "Active"):
+        while not holds(self.api.get(LOCAL_QUEUE, queue, namespace), "Active"):
             assert time.monotonic() < deadline, "the queue did not become active"
             time.sleep(0.05)
-        return {"queue": "team"}
 
     def sync(self) -> None:
         for queue in self.live(LOCAL_QUEUE):

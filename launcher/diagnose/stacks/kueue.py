@@ -34,6 +34,7 @@ KINDS = kueue_kinds("Workload")
 _TIMED_OUT = "Exceeded the PodsReady timeout"
 _UNMAPPED = re.compile(r"DeviceClass (\S{1,253}) is not mapped")
 _POD_SET = re.compile(r"pod set (\S{1,63}):")
+_SHORT = re.compile(r"insufficient unused quota for [^,]{1,600}, \S{1,40} more needed")
 _NO_TOPOLOGY_ROOM = ("allows to fit only", "allow to fit any", "no topology domains")
 _UNSUITED = (
     "KueueDRAIntegration",
@@ -139,8 +140,11 @@ def _pending(scene: Scene, entry: _Entry, reserved: Obj) -> Finding:
     # Each flavor gives its own reason, so one that may pass outweighs those that will not.
     if any(phrase in message for phrase in _NO_TOPOLOGY_ROOM):
         return _no_room(scene, entry, message, evidence)
-    if "insufficient unused quota" in message or "Pending the preemption" in message:
-        return gangs.queued(entry.title, entry.queue, said, evidence, entry.subjects)
+    if "Pending the preemption" in message:
+        why = "Kueue is evicting other work to make room"
+        return gangs.queued(entry.title, entry.queue, why, evidence, entry.subjects)
+    if short := _SHORT.search(message):
+        return gangs.queued(entry.title, entry.queue, quote(short[0]), evidence, entry.subjects)
     if "> maximum capacity" in message:
         return Finding(
             "queue-too-small",

@@ -7,7 +7,7 @@ from launcher.kube.gangs import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOL
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge, name_of
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch, Replica
+from launcher.plan.launch import Replica
 from launcher.plan.shapes import TRAINER, shapes_of
 from launcher.plan.survey import Survey
 from launcher.render.schedulers import checks
@@ -60,10 +60,6 @@ class Kai(Scheduler):
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return (KAI_GROUP,)
-
-    def allows_gate(self, launch: Launch) -> bool:
-        """KAI evicts a running gang whose replacement pod has been held for a minute."""
-        return launch.choices.placer != "scheduler"
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         return {

@@ -19,6 +19,7 @@ from launcher.plan.survey import Survey
 from launcher.render import names
 from launcher.render.schedulers import checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
+from launcher.spec.template import main_container
 from launcher.spec.workloads import AnyWorkload
 
 _MAX_POD_SETS = 18
@@ -72,6 +73,11 @@ class Kueue(Scheduler):
         ]
         if queues is not None and cluster_queue is None:
             notes.append(f"The check of the quota and topology behind queue {queue} was skipped.")
+        if one_job and (obstacle or not workload.command):
+            notes.append(
+                "The job's pods are released one by one into their segments, so launcher must be "
+                "attached whenever Kueue admits it."
+            )
         refusals = list(_queue_refusals(queue, queues, survey))
         if cluster_queue:
             limit = _gpu_limit(cluster_queue)
@@ -92,9 +98,10 @@ class Kueue(Scheduler):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return (Kind(choices.options[_VERSION], "Workload"),)
 
-    def allows_gate(self, launch: Launch) -> bool:
-        trainer = launch.shapes.get(TRAINER)
-        return trainer is None or (trainer.replicas > 1 and launch.choices.placer != "scheduler")
+    def places_by_index(self, launch: Launch) -> bool:
+        # Without the gate a shell around the command works out each pod's segment.
+        has_command = "command" in main_container({"spec": launch.shapes[TRAINER].pod_specs[0]})
+        return launch.choices.placer == "scheduler" and has_command
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         launch = view.launch
