@@ -109,6 +109,7 @@ def test_pulls_fail_for_good_or_just_once(sandbox, api, namespace, start, look):
     wait_until(lambda: look("state", "waiting", "reason") == "ImagePullBackOff")
     assert "access denied" in look("state", "waiting", "message")
     wait_until(lambda: look("ready", name="flaky"))
+    wait_until(lambda: max(e["count"] for e in events(api, namespace, "Failed")) >= 2)
     assert {e["involvedObject"]["name"] for e in events(api, namespace, "Failed")} == {
         "one",
         "flaky",

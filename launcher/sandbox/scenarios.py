@@ -79,13 +79,16 @@ def _dead_member(sandbox: Sandbox) -> str:
 
 
 def _gang_with_volume(sandbox: Sandbox) -> str:
-    sandbox.add_rack("rack-1", nodes=2)
+    sandbox.add_rack("rack-1")
+    sandbox.fill_rack("rack-1", 16)
     sandbox.add_autoscaler("cluster-autoscaler", _SLOW_CLOUD)
     volume = {"claim": "data", "mount": "/data", "size": "1Ti", "storage_class": "shared-on-demand"}
-    file = _write(sandbox, "gang", "Training", nodes=6, resources={"cpu": "24"}, volumes=[volume])
+    file = _write(
+        sandbox, "gang", "Training", nodes=6, segment=6, resources={"cpu": "24"}, volumes=[volume]
+    )
     return _advice(
-        "Six pods share a claim that binds only once one of them is placed. The cluster has two "
-        "GPU nodes and an autoscaler. The coscheduling plugin, which hid the demand from the "
+        "Six pods share a claim that binds only once one of them is placed. Two GPU nodes are "
+        "free, and there is an autoscaler. The coscheduling plugin, which hid the demand from the "
         "autoscaler, is not simulated.",
         f"launcher submit {file} --set autoscaler=none --timeout 10s",
         "launcher delete gang",
