@@ -49,6 +49,9 @@ class StandIn:
         """Create what an admin would, such as queues. Returns the workload's fields to use them."""
         return {}
 
+    def join(self, namespace: str, queue: str) -> None:
+        """Let a new namespace use a queue that a real cluster already has."""
+
     def sync(self) -> None:
         raise NotImplementedError
 

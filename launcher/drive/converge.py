@@ -88,8 +88,10 @@ def converge(turn: Turn, managed: Collection[Kind], owner: Obj, renders: Renders
                 return
 
     if launch.outcome in ("Succeeded", "Failed"):
-        # A finished job stays, for its logs.
-        wanted.update(key for key, obj in ours.items() if has_succeeded(obj) or has_failed(obj))
+        # A finished job stays, for its logs, and so does the runtime that a TrainJob refers to.
+        over = {name for (_, name), obj in ours.items() if has_succeeded(obj) or has_failed(obj)}
+        made = turn.runtime.creates(launch.choices)
+        wanted.update((kind, name) for kind, name in ours if kind in made and name in over)
     elif not launch.outcome:
         writes.actions += _volumes(turn)
         for obj in (*renders.supporting(launch), *objects.domains(launch)):

@@ -93,7 +93,7 @@ def _mend(turn: Turn, name: str, replicas: Sequence[Replica]) -> None:
         split = replica.served and turnout.expected > 1 and replaced and not turn.runtime.heals
         if turnout.stranded or split:
             restart(launch, [replica], turn.now)
-        elif not replica.served and turnout.bound and _is_stalled(turn, [replica]):
+        elif not replica.served and turnout.bound and is_stalled(turn, [replica]):
             unseat(launch, [replica], turn.now)
             _pause(turn, name, _gave_back(turn, name, [replica]), None)
 
@@ -115,7 +115,7 @@ def _check_placement(turn: Turn, name: str, members: Sequence[Replica]) -> None:
     if _must_yield(turn, members):
         give_back(launch, members, turn.now)
         return
-    if not _is_stalled(turn, members):
+    if not is_stalled(turn, members):
         return
     cohort = [*members, *barrier_mates(launch, members)]
     holding = any(turn.roll.of(replica).bound for replica in cohort)
@@ -129,7 +129,7 @@ def _check_placement(turn: Turn, name: str, members: Sequence[Replica]) -> None:
         _pause(turn, name, why, rack)
 
 
-def _is_stalled(turn: Turn, replicas: Sequence[Replica]) -> bool:
+def is_stalled(turn: Turn, replicas: Sequence[Replica]) -> bool:
     if turn.roll.all_bound(replicas):
         return False
     grace = turn.launch.workload.timing.gang_grace
@@ -164,10 +164,10 @@ def _must_yield(turn: Turn, members: Sequence[Replica]) -> bool:
 
 
 def _hit_quota(turn: Turn, members: Sequence[Replica]) -> bool:
-    gang = members[0].gang
+    gang, choices = members[0].gang, turn.launch.choices
     owners = {
         obj["metadata"]["uid"]
-        for kind in turn.runtime.creates(turn.launch.choices)
+        for kind in (*turn.runtime.creates(choices), *turn.runtime.observes(choices))
         for obj in turn.snapshot.all(kind)
         if labels_of(obj).get(labels.GANG) == gang
     }

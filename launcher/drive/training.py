@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from launcher.drive.resets import end, restart, storable
-from launcher.drive.setbacks import node_lost
+from launcher.drive.setbacks import is_stalled, node_lost
 from launcher.drive.turn import Turn
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
-from launcher.kube.kinds import Obj
+from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, name_of, ref_of
 from launcher.kube.pods import container_statuses, node_of, phase_of
 from launcher.plan.launch import BASE, Gang
@@ -30,24 +31,29 @@ def conclude(turn: Turn, job: Training) -> None:
     launch, gang = turn.launch, turn.launch.gangs[BASE]
     if not any(replica.has_pods for replica in launch.replicas.values()):
         return
-    owners, pods = _owners(turn), turn.roll.current(launch)
+    owners, pods = _current(turn, turn.runtime.creates(launch.choices)), turn.roll.current(launch)
     stranded = [pod for r in launch.replicas.values() for pod in turn.roll.of(r).stranded]
     failed = next(filter(has_failed, owners), None)
     culprit = first_failure(pods)
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
         end(launch, "Succeeded")
-    elif failed and "DeadlineExceeded" in _reasons(failed):
-        end(launch, "Failed", _time_limit(job, failed))
+    elif failed and (late := [o for o in _family(turn) if "DeadlineExceeded" in _reasons(o)]):
+        end(launch, "Failed", _time_limit(job, late[0]))
     elif stranded and gang.served:
         _disrupted(turn, job, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
     elif stranded:
         return  # during startup it is placed again like any gang
     elif failed and (evicted := next((p for p in pods if holds(p, "DisruptionTarget")), None)):
         _disrupted(turn, job, _interrupted(evicted), [], free=turn.scheduler.queues)
+    elif failed and _queue_evicted(turn, failed):
+        _disrupted(turn, job, _interrupted(failed), [], free=True)
     elif failed and culprit:
         end(launch, "Failed", job_failed(culprit))
     elif failed:
         _disrupted(turn, job, _interrupted(failed), [])
+    elif pods and _operator_restarts(turn) and is_stalled(turn, list(launch.replicas.values())):
+        # The operator has started it again in racks that no longer have room.
+        _start_again(turn, _interrupted(pods[0]), [], 0)
     elif gang.served and not owners:
         cause = f"The job of run {launch.name} was deleted by someone else."
         end(
@@ -89,12 +95,31 @@ def _exit(pod: Obj) -> Obj:
     return next((state for state in states if state.get("exitCode")), {})
 
 
-def _owners(turn: Turn) -> list[Obj]:
+def _queue_evicted(turn: Turn, job: Obj) -> bool:
+    """The pods may be gone before the job fails; the event on its PodGroup stays."""
+    groups = _current(turn, turn.scheduler.creates(turn.launch.choices))
+    uids = {group["metadata"]["uid"] for group in groups}
+    evicted = (e["involvedObject"] for e in turn.snapshot.events if e.get("reason") == "Evict")
+    # A group that the scheduler makes itself has the job's UID in its name.
+    return any(on.get("uid") in uids or job["metadata"]["uid"] in on["name"] for on in evicted)
+
+
+def _family(turn: Turn) -> list[Obj]:
+    """The job's objects, and those that an operator has made of them."""
+    choices = turn.launch.choices
+    return _current(turn, (*turn.runtime.creates(choices), *turn.runtime.observes(choices)))
+
+
+def _operator_restarts(turn: Turn) -> int:
+    return max((dig(obj, "status", "restarts", default=0) for obj in _family(turn)), default=0)
+
+
+def _current(turn: Turn, kinds: Iterable[Kind]) -> list[Obj]:
     launch = turn.launch
     current = {labels.REVISION: launch.revision, labels.ATTEMPT: str(launch.gangs[BASE].attempt)}
     return [
         obj
-        for kind in turn.runtime.creates(launch.choices)
+        for kind in kinds
         for obj in turn.snapshot.all(kind)
         if current.items() <= labels_of(obj).items() and not is_deleting(obj)
     ]
@@ -130,11 +155,16 @@ def _disrupted(
 ) -> None:
     """`free` restarts are a queue's doing, and so do not count."""
     launch = turn.launch
-    if not free and launch.restarts >= job.restarts:
+    if not free and launch.restarts + _operator_restarts(turn) >= job.restarts:
         end(launch, "Failed", replace(why, waiting_helps=False))
-        return
+    else:
+        _start_again(turn, why, nodes, int(not free))
+
+
+def _start_again(turn: Turn, why: Finding, nodes: list[str], cost: int) -> None:
+    launch = turn.launch
+    launch.restarts += cost + _operator_restarts(turn)
     restart(launch, list(launch.replicas.values()), turn.now)
-    launch.restarts += not free
     launch.avoid_nodes = tuple(dict.fromkeys([*launch.avoid_nodes, *nodes]))
     # The new attempt has never been Ready, so it may be given back like any other.
     launch.put(Gang(BASE, launch.gangs[BASE].attempt, why=storable(why)))

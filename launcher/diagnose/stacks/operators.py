@@ -90,7 +90,7 @@ def shut_out(scene: Scene, pods: Sequence[Obj], key: str, rule: str, holders: st
     running += [(owner, node_of(pod)) for owner, own in scene.by_owner.items() for pod in own]
     nodes = snapshot.nodes or {}
     places = grouped(
-        running, lambda pair: nodes[pair[1]].labels.get(key) if pair[1] in nodes else None
+        running, lambda pair: node.labels.get(key) if (node := nodes.get(pair[1] or "")) else None
     )
     evidence = [
         Evidence(f"{key}={value}", "has pods of " + ", ".join(sorted({o for o, _ in there})))

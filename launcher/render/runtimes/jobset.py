@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from launcher.kube import kinds
+from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.operators import JOB_SET
 from launcher.plan.choices import Choices
@@ -74,6 +74,12 @@ class JobSet(Runtime):
         return common.first_rank(pod) + super().rank(launch, pod)
 
 
+def child_labels(view: GangView) -> dict[str, str]:
+    """These operators do not pass an object's labels on to what they make of it."""
+    own = {labels.GANG: view.gang.name, labels.ATTEMPT: str(view.gang.attempt)}
+    return names.run_labels(view.launch) | own
+
+
 def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
     """A JobSet's name and spec. `job_name` names the replicated job of a segment."""
     launch, job = view.launch, view.launch.workload
@@ -90,7 +96,8 @@ def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
         template = view.template(segment, Ranks(address, JOB_INDEX_FIELD, first))
         spec = job_spec(job, size, common.from_rank(template, first))
         spec["podFailurePolicy"] = _ON_DISRUPTION
-        jobs.append({"name": job_name(segment.index), "replicas": 1, "template": {"spec": spec}})
+        job_template = {"metadata": {"labels": child_labels(view)}, "spec": spec}
+        jobs.append({"name": job_name(segment.index), "replicas": 1, "template": job_template})
     return name, {
         "network": {"enableDNSHostnames": True, "subdomain": subdomain},
         "startupPolicy": {"startupPolicyOrder": "AnyOrder"},

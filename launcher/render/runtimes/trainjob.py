@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import merge
 from launcher.kube.operators import JOB_SET, TRAIN_JOB, TRAINING_RUNTIME
 from launcher.plan.choices import Choices
-from launcher.render.runtimes.jobset import JobSet, job_set
+from launcher.render.runtimes.jobset import JobSet, child_labels, job_set
 from launcher.render.stack import GangView
 from launcher.spec.template import main_container
 
@@ -32,7 +33,8 @@ class TrainJob(JobSet):
     def objects(self, view: GangView) -> list[Obj]:
         name, spec = job_set(view, lambda segment: f"{_NODE}-s{segment}" if segment else _NODE)
         # No mlPolicy: its torch plugin would number each segment's ranks from 0 again.
-        template = {"spec": spec | {"replicatedJobs": list(map(_trainer, spec["replicatedJobs"]))}}
+        spec["replicatedJobs"] = list(map(_trainer, spec["replicatedJobs"]))
+        template = {"metadata": {"labels": child_labels(view)}, "spec": spec}
         reference = {"name": name, "kind": TRAINING_RUNTIME.name}
         return [
             TRAINING_RUNTIME.new(name, spec={"template": template}),
@@ -45,5 +47,5 @@ def _trainer(replicated_job: Obj) -> Obj:
     pod, main = job["template"], main_container(job["template"])
     containers = [c | {"name": _NODE} if c is main else c for c in pod["spec"]["containers"]]
     job = job | {"template": pod | {"spec": pod["spec"] | {"containers": containers}}}
-    metadata = {"labels": {_ANCESTOR: "trainer"}}
-    return replicated_job | {"template": {"metadata": metadata, "spec": job}}
+    labelled = merge(replicated_job["template"], {"metadata": {"labels": {_ANCESTOR: "trainer"}}})
+    return replicated_job | {"template": labelled | {"spec": job}}
