@@ -50,6 +50,8 @@ class Volcano(Binder):
         for pod in self.pods():
             if namespace_of(pod) == namespace and is_active(pod):
                 self.event(pod, "Evict", message := "Pod is evicted, because of reclaim", "Warning")
+                group = self.get(POD_GROUP, annotations_of(pod)[GROUP], namespace)
+                self.event(group, "Evict", "reclaim")
                 self.preempt(pod, message)
 
     def _validate_group(self, group: Obj, _old: Obj | None) -> None:

@@ -1,0 +1,249 @@
+"""Launches through gang schedulers: queueing, eviction and growth, beyond the contract."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from e2e import support
+from e2e.standins import volcano
+from e2e.standins.coscheduling import Coscheduling
+from e2e.standins.jobset import JobSet
+from e2e.standins.kai import Kai
+from e2e.standins.kueue import Kueue
+from e2e.standins.kueue.admission import WORKLOAD
+from e2e.standins.volcano import Volcano
+from e2e.support import bound_pods, rack_of, ready_pods, stays, wait_until
+from launcher import Disaggregated, Launcher, Phase, Role, Training, Volume
+from launcher.errors import Refused, RunFailed
+from launcher.kube import kinds, labels
+from launcher.kube.objects import holds, labels_of
+from launcher.sandbox.autoscalers import Pool
+
+QUIET = {"on_event": lambda _: None, "timeout": 120}
+RBAC = "rbac.authorization.k8s.io"
+
+
+def job(name="train", nodes=2, **fields):
+    return Training(name=name, image="trainer:1", command=["train"], nodes=nodes, **fields)
+
+
+def service(**fields):
+    sizes = {"prefill": Role(replicas=2, nodes=1), "decode": Role(nodes=2)}
+    return Disaggregated(name="serve", image="server:1", **sizes | fields)
+
+
+def of(name):
+    return f"{labels.RUN}={name}"
+
+
+def uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+@pytest.fixture
+def attached(launcher, sandbox, namespace):
+    """Submits in the background. Returns the future, and the events so far as a list."""
+
+    def submit(workload, **options):
+        events = []
+        options = QUIET | {"on_event": events.append} | options
+        return pool.submit(launcher.submit, workload, **options), events
+
+    with ThreadPoolExecutor() as pool:
+        yield submit
+        sandbox.finish(namespace=namespace)
+
+
+def told(events, code):
+    def matches():
+        return [found for e in events for found in e.status.findings if found.code == code]
+
+    return wait_until(matches)[-1]
+
+
+@pytest.mark.parametrize("storage", ["shared", "shared-on-demand"])
+def test_incident_3_the_missing_nodes_come_first(
+    sandbox, stacks, api, namespace, launcher, storage
+):
+    stacks.use(Coscheduling(livelock=True))
+    sandbox.add_rack("a", 2)
+    sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
+    data = Volume(claim="data", mount="/data", size="1Ti", storage_class=storage)
+
+    run = launcher.submit(job(nodes=6, scheduler="coscheduling", volumes=[data]), **QUIET)
+
+    assert run.status().phase == Phase.RUNNING
+    pods = ready_pods(api, namespace, of("train"))
+    assert len(pods) == 6 and len({rack_of(api, pod) for pod in pods}) == 1
+    assert {pod["spec"]["schedulerName"] for pod in pods} == {Coscheduling.scheduler_name}
+
+
+def test_incident_4_the_demand_goes_round_volcano(sandbox, stacks, api, namespace, launcher):
+    stacks.use(scheduler := Volcano(old_webhook=True))
+    fields = scheduler.prepare(namespace)
+    sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
+
+    run = launcher.submit(job(**fields), **QUIET)
+
+    assert run.status().phase == Phase.RUNNING
+    assert {pod["spec"]["schedulerName"] for pod in bound_pods(api, namespace, of("train"))} == {
+        "volcano"
+    }
+    assert not support.events(api, namespace, "FailedCreate")
+
+
+def test_nodes_are_asked_for_when_kueue_hides_the_pods(sandbox, stacks, api, namespace, launcher):
+    stacks.use(scheduler := Kueue())
+    fields = scheduler.prepare(namespace)
+    sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
+
+    assert launcher.submit(job(**fields), **QUIET).status().phase == Phase.RUNNING
+
+
+def test_f11_the_gang_is_the_whole_instance(sandbox, stacks, api, namespace, attached):
+    stacks.use(scheduler := Volcano())
+    sandbox.add_rack("a", 4)
+    sandbox.fill_rack("a", 2)
+    leader = {"spec": {"containers": [{"name": "main", "args": ["--lead"]}]}}
+    decode = Role(nodes=4, leader_patch=leader)
+    started, events = attached(service(prefill=None, decode=decode, **scheduler.prepare(namespace)))
+
+    assert "4 pods" in told(events, "gang-no-room").cause
+    (group,) = api.list(volcano.POD_GROUP, namespace)
+    assert group["spec"]["minMember"] == 4 and len(api.list(kinds.STATEFUL_SET, namespace)) == 2
+    stays(lambda: not bound_pods(api, namespace))
+
+    sandbox.free_rack("a")
+    assert started.result().status().phase == Phase.RUNNING
+
+
+def test_f10_a_queue_that_cannot_run_anything(sandbox, stacks, api, namespace, launcher):
+    stacks.use(JobSet(), scheduler := Kai())
+    sandbox.add_rack("a", 2)
+    scheduler.prepare(namespace)
+    for queue in ("org", "nowhere"):
+        with pytest.raises(Refused) as refusal:
+            launcher.submit(job(queue=queue), **QUIET)
+        assert refusal.value.findings[0].code == "bad-queue"
+        assert refusal.value.findings[0].fix == "Set `queue` to team."
+    assert not api.list(kinds.CONFIG_MAP, namespace, labels=labels.RUN)
+
+    everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+    api.create(kinds.ROLE.new("own", namespace, rules=[everything]))
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "own"}
+    user = {"kind": "ServiceAccount", "name": "user", "namespace": namespace}
+    api.create(kinds.ROLE_BINDING.new("own", namespace, roleRef=role, subjects=[user]))
+    with Launcher(kubeconfig=sandbox.kubeconfig_for("user", namespace)) as confined:
+        plan = confined.preflight(job(queue="org"))
+    assert "The check of KAI queue org was skipped: you may not read queues." in plan.notes
+
+
+def test_waiting_in_a_queue_is_progress(sandbox, stacks, api, namespace, launcher, attached):
+    stacks.use(scheduler := Kueue())
+    sandbox.add_rack("a", 4)
+    fields = scheduler.prepare(namespace, gpus=8) | {"timing": {"gang_grace": 0.2}}
+    launcher.submit(job("first", **fields), **QUIET)
+    started, events = attached(job("second", **fields))
+
+    assert told(events, "queued").waiting_helps
+    (queued,) = api.list(kinds.JOB, namespace, labels=of("second"))
+    stays(lambda: not api.list(kinds.POD, namespace, labels=of("second")))
+    sandbox.finish("first-*")
+
+    assert started.result().status().phase == Phase.RUNNING
+    assert uids(api.list(kinds.JOB, namespace, labels=of("second"))) == uids([queued])
+
+
+@pytest.mark.parametrize("segment", [4, 2])
+def test_a_job_that_kueue_evicts_starts_again_with_nobody_attached(
+    sandbox, stacks, api, namespace, launcher, segment
+):
+    stacks.use(scheduler := Kueue())
+    sandbox.add_rack("a", 4)
+    fields = scheduler.prepare(namespace, gpus=16)
+    run = launcher.submit(job(nodes=4, segment=segment, **fields), **QUIET)
+
+    launcher.submit(job("urgent", priority_class="urgent", **fields), **QUIET)
+
+    wait_until(lambda: [finding.code for finding in run.why().findings][:1] == ["requeued"])
+    assert run.status().phase not in (Phase.FAILED, Phase.RUNNING)
+    sandbox.finish("urgent-*")
+    wait_until(lambda: len(ready_pods(api, namespace, of("train"))) == 4)
+    assert run.status().phase == Phase.RUNNING
+
+
+def test_a_service_that_kueue_evicts_comes_back(sandbox, stacks, api, namespace, launcher):
+    stacks.use(scheduler := Kueue())
+    sandbox.add_rack("a", 4)
+    fields = scheduler.prepare(namespace, gpus=16)
+    run = launcher.submit(service(**fields), require_all=True, **QUIET)
+    before = uids(ready_pods(api, namespace))
+
+    launcher.submit(job("urgent", nodes=4, priority_class="urgent", **fields), **QUIET)
+    assert not bound_pods(api, namespace, of("serve"))
+    sandbox.finish("urgent-*")
+
+    wait_until(lambda: len(uids(ready_pods(api, namespace, of("serve"))) - before) == 4)
+    assert run.status().phase == Phase.RUNNING
+
+
+@pytest.mark.parametrize("standins", [(Volcano,), (JobSet, Kai)], ids=["volcano", "kai"])
+def test_a_preempted_job_queues_again_and_spends_no_restart(
+    sandbox, stacks, api, namespace, attached, standins
+):
+    stacks.use(*(running := [standin() for standin in standins]))
+    sandbox.add_rack("a", 2)
+    ended, events = attached(job(**running[-1].prepare(namespace)), until=Phase.SUCCEEDED)
+    wait_until(lambda: any(event.status.phase == Phase.RUNNING for event in events))
+    before = uids(ready_pods(api, namespace))
+
+    running[-1].evict(namespace)
+
+    wait_until(lambda: ended.done() or len(uids(ready_pods(api, namespace)) - before) == 2)
+    sandbox.finish()
+    assert ended.result().status().phase == Phase.SUCCEEDED
+
+
+@pytest.mark.parametrize("make", [job, service])
+def test_the_pods_ready_timeout_stops_the_launch(sandbox, stacks, api, namespace, launcher, make):
+    stacks.use(scheduler := Kueue(ready_seconds=2))
+    sandbox.add_rack("a", 4)
+    sandbox.configure(ready=math.inf)
+    loading = {"readiness_probe": {"tcpSocket": {"port": 8000}}}
+
+    with pytest.raises(RunFailed) as failure:
+        launcher.submit(make(**loading, **scheduler.prepare(namespace)), **QUIET)
+
+    assert failure.value.findings[0].code == "pods-ready-timeout"
+    wait_until(lambda: not api.list(kinds.POD, namespace) and not api.list(WORKLOAD, namespace))
+
+
+def test_a_barrier_domain_is_one_workload(sandbox, stacks, api, namespace, launcher):
+    stacks.use(scheduler := Kueue())
+    sandbox.set_driver("barrier")
+    sandbox.add_rack("a", 4)
+
+    launcher.submit(service(**scheduler.prepare(namespace)), require_all=True, **QUIET)
+
+    (workload,) = api.list(WORKLOAD, namespace)
+    assert holds(workload, "Admitted")
+    assert sum(pod_set["count"] for pod_set in workload["spec"]["podSets"]) == 4
+
+
+@pytest.mark.parametrize("standin", [Kueue, Volcano])
+def test_the_scheduler_picks_each_replicas_rack(sandbox, stacks, api, namespace, launcher, standin):
+    stacks.use(scheduler := standin())
+    sandbox.add_rack("a", 3)
+    sandbox.add_rack("b", 3)
+    leader = {"spec": {"containers": [{"name": "main", "args": ["--lead"]}]}}
+    sizes = {"prefill": Role(nodes=2), "decode": Role(nodes=2, leader_patch=leader)}
+
+    run = launcher.submit(
+        service(nvlink="replica", **sizes, **scheduler.prepare(namespace)), **QUIET
+    )
+
+    pods = ready_pods(api, namespace)
+    assert not any(labels.CLIQUE in pod["spec"].get("nodeSelector", ()) for pod in pods)
+    assert len({(labels_of(pod)[labels.ROLE], rack_of(api, pod)) for pod in pods}) == 2
+    assert {r.rack for gang in run.status().gangs for r in gang.replicas} == {"a", "b"}

@@ -1,0 +1,179 @@
+"""What each gang scheduler makes of a workload and a cluster's queues, with no cluster."""
+
+from dataclasses import replace
+
+import pytest
+
+from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
+from launcher.kube import gangs, kinds, labels
+from launcher.kube.gangs import KUEUE
+from launcher.kube.kinds import Kind
+from launcher.kube.operators import JOB_SET
+from launcher.kube.resources import GPU
+from launcher.plan.reading import read_fleet, survey_of
+from launcher.render.choose import choose_stack
+
+
+def job(**fields):
+    return Training(**{"name": "j", "image": "i:1", "command": ["run"], "nodes": 4} | fields)
+
+
+def service(**fields):
+    sizes = {"prefill": Role(replicas=2, nodes=2), "decode": Role(nodes=2)}
+    return Disaggregated(name="s", image="i:1", **sizes | fields)
+
+
+def choose(workload, *objects, served=(), hidden=()):
+    """On two racks with these objects. Every kind that is served can be read, unless `hidden`."""
+    survey = survey_of(Fleet(racks=2), "team", workload)
+    served = {*survey.served, *served, *map(Kind.of, objects), *hidden}
+    readable = {k: [obj for obj in objects if Kind.of(obj) == k] for k in served - {*hidden}}
+    snapshot = replace(survey.snapshot, objects=readable)
+    survey = replace(survey, snapshot=snapshot, served=served, offline=False)
+    return choose_stack(workload, read_fleet(workload, survey, can_grow=False), survey)
+
+
+def refusal(workload, *objects, **options):
+    with pytest.raises(Refused) as raised:
+        choose(workload, *objects, **options)
+    return raised.value.findings[0]
+
+
+def kueue(queue="research", *, level=labels.CLIQUE, version="v1beta2", active=True, **spec):
+    def new(kind, name, **fields):
+        return Kind(KUEUE + version, kind).new(name, **fields)
+
+    quota = {"name": GPU, "nominalQuota": 64} | spec.pop("quota", {})
+    groups = [{"flavors": [{"name": "f", "resources": [quota]}]}]
+    status = {"conditions": [{"type": "Active", "status": "True"}]} if active else {}
+    return [
+        new("Workload", "someone-elses"),
+        new("LocalQueue", queue, spec={"clusterQueue": "all"}, status=status),
+        new("ClusterQueue", "all", spec={"resourceGroups": groups, **spec}),
+        new("ResourceFlavor", "f", spec={"topologyName": "t"} if level else {}),
+        new("Topology", "t", spec={"levels": [{"nodeLabel": level}]}),
+    ]
+
+
+def volcano(queue="default", state="Open", **spec):
+    return [
+        gangs.VOLCANO_GROUP.new("someone-elses"),
+        gangs.VOLCANO_QUEUE.new(queue, spec=spec, status={"state": state}),
+        gangs.HYPER_NODE.new("h", spec={"tier": 1, "tierName": labels.CLIQUE}),
+    ]
+
+
+def kai(limit=-1):
+    resources = {"gpu": {"limit": limit}}
+    return [
+        JOB_SET.new("someone-elses"),
+        gangs.KAI_GROUP.new("someone-elses"),
+        gangs.KAI_QUEUE.new("org", spec={"resources": resources}, status={"childQueues": ["team"]}),
+        gangs.KAI_QUEUE.new("team", spec={"parentQueue": "org"}),
+        gangs.KAI_TOPOLOGY.new("t", spec={"levels": [{"nodeLabel": labels.CLIQUE}]}),
+    ]
+
+
+COSCHEDULING = [gangs.COSCHEDULING_GROUP.new("someone-elses")]
+
+
+@pytest.mark.parametrize(
+    ("objects", "fields", "scheduler"),
+    [
+        (kueue() + kai() + volcano(), {}, "kueue"),
+        (kueue(version="v1beta1"), {}, "kueue"),
+        (kueue() + kai() + volcano(), {"queue": "team"}, "kai"),
+        (kueue() + kai() + volcano(), {"queue": "default"}, "volcano"),
+        (kueue(active=False), {}, "default"),
+        (volcano(state=None), {}, "default"),
+        (kai()[:-1], {}, "default"),  # Run:ai
+        (kai()[1:], {}, "default"),  # it makes no gang of a plain Job
+        (COSCHEDULING, {}, "default"),
+        (COSCHEDULING, {"scheduler_name": "gangs"}, "coscheduling"),
+    ],
+)
+def test_auto_takes_the_first_scheduler_that_is_seen_to_run(objects, fields, scheduler):
+    assert choose(job(**fields), *objects).scheduler == scheduler
+
+
+@pytest.mark.parametrize(
+    ("objects", "queue", "code", "words"),
+    [
+        (kueue(), "resaerch", "bad-queue", "Set `queue` to research."),
+        (kai(), "org", "bad-queue", "Set `queue` to team."),
+        (volcano() + volcano("old", "Closed"), "old", "bad-queue", "old is Closed"),
+        (volcano() + volcano("leaf", parent="default"), "default", "bad-queue", "to leaf."),
+        (kueue(quota={"nominalQuota": 8}), "research", "queue-too-small", "16 GPUs"),
+        (kai(limit=8), "team", "queue-too-small", "Queue/org allows at most 8"),
+        (volcano(capability={GPU: "8"}), "default", "queue-too-small", "at most 8"),
+    ],
+)
+def test_a_queue_that_could_never_run_it_is_refused(objects, queue, code, words):
+    finding = refusal(job(queue=queue), *objects)
+    assert finding.code == code and words in str(finding)
+
+
+def test_what_a_kueue_queue_may_borrow_counts():
+    small = {"nominalQuota": 8}
+    assert choose(job(queue="research"), *kueue(quota=small, cohortName="c")).scheduler == "kueue"
+    capped = kueue(quota=small | {"borrowingLimit": 4}, cohortName="c")
+    assert "at most 12" in refusal(job(queue="research"), *capped).cause
+
+
+def test_queues_that_cannot_be_read_are_said_to_be_unchecked():
+    hidden = [gangs.VOLCANO_QUEUE]
+    choices = choose(job(queue="q"), served=[gangs.VOLCANO_GROUP], hidden=hidden)
+    assert "The check of Volcano queue q was skipped: you may not read queues." in choices.notes
+
+
+@pytest.mark.parametrize(
+    ("workload", "objects", "placer"),
+    [
+        (job(segment=2), kueue(), "scheduler"),
+        (job(segment=2), kueue(level=None), "launcher"),
+        (job(segment=2), volcano(), "scheduler"),
+        (job(segment=2), volcano()[:-1], "launcher"),
+        (job(segment=2), kai(), "launcher"),
+        (job(), kai(), "scheduler"),
+        (job(exclusive="everyone"), kueue(), "launcher"),
+        (service(), kueue(), "launcher"),
+        (service(nvlink="replica"), kueue(), "scheduler"),
+        (service(nvlink="replica", placement="one-rack"), volcano(), "launcher"),
+    ],
+)
+def test_the_scheduler_places_only_what_it_can_be_told(workload, objects, placer):
+    choices = choose(workload, *objects)
+    assert choices.scheduler != "default" and choices.placer == placer
+
+
+def test_segments_cannot_be_pinned_where_kueue_assigns_nodes_by_another_topology():
+    finding = refusal(job(segment=2, queue="research"), *kueue(level="cloud.example/block"))
+    assert "topology_key" in finding.fix
+
+
+def test_a_jobset_of_more_segments_than_kueue_has_pod_sets_becomes_one_job():
+    objects = [*kueue(quota={"nominalQuota": 999}), JOB_SET.new("someone-elses")]
+    assert choose(job(nodes=18, segment=1), *objects).runtime == "jobset"
+    assert choose(job(nodes=19, segment=1), *objects).runtime == "native"
+
+
+@pytest.mark.parametrize("objects", [kueue(), volcano()])
+def test_replicas_that_share_a_barrier_domain_queue_as_one_gang(objects):
+    assert choose(service(domain_mode="barrier"), *objects).single_gang
+    assert not choose(service(domain_mode="barrier", nvlink="replica"), *objects).single_gang
+    assert not choose(service(domain_mode="elastic"), *objects).single_gang
+
+
+def test_each_gang_has_a_pod_group_as_large_as_all_its_replicas():
+    manifests = Launcher().render(service(scheduler="coscheduling"), fleet=Fleet(racks=1))
+    groups = [m for m in manifests if Kind.of(m) == gangs.COSCHEDULING_GROUP]
+    sets = [m["spec"] for m in manifests if Kind.of(m) == kinds.STATEFUL_SET]
+
+    def pods_in(name):
+        member = (gangs.COSCHEDULING_GROUP_LABEL, name)
+        return sum(
+            s["replicas"] for s in sets if member in s["template"]["metadata"]["labels"].items()
+        )
+
+    sizes = {g["metadata"]["name"]: g["spec"]["minMember"] for g in groups}
+    assert sizes == {"s": 4, "s-prefill-1": 2} == {name: pods_in(name) for name in sizes}
