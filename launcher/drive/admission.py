@@ -17,7 +17,12 @@ from launcher.plan.seating import Placement, place, seat
 
 def admit(turn: Turn) -> None:
     launch, now = turn.launch, turn.now
-    waiting = _affordable(turn, _waiting(turn))
+    candidates = _waiting(turn)
+    waiting, asked = _affordable(turn, candidates), capacity.asked_for(launch, candidates)
+    # Placeholders show in the quota before their pods are seen. That must not end their request.
+    outbid = len(waiting) < len(asked) and len(_place(turn, asked)) < len(asked)
+    if outbid and capacity.ask(launch, asked, turn.snapshot, now):
+        return None
     if not waiting:
         # Placeholders keep their nodes until the real pods can be created.
         if all(number in turn.roll.open_domains for number in launch.domains):

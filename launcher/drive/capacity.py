@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,7 +23,8 @@ def ask(launch: Launch, wanted: Sequence[Replica], snapshot: Snapshot, now: floa
     if launch.choices.autoscaler not in ROUTES:
         return False
     if not wanted:
-        remember = request and (request.failures or request.spent)
+        unseated = any(replica.stage == "waiting" for replica in launch.replicas.values())
+        remember = request and unseated and (request.failures or request.spent)
         launch.capacity = replace(request, pods={}) if request and remember else None
         return False
     request = request or CapacityRequest(launch.choices.autoscaler)
@@ -34,6 +36,17 @@ def ask(launch: Launch, wanted: Sequence[Replica], snapshot: Snapshot, now: floa
         request = _begin(launch, request, wanted, snapshot, now)
     launch.capacity = request
     return not request.spent
+
+
+def asked_for(launch: Launch, waiting: Sequence[Replica]) -> list[Replica]:
+    """Those of the waiting replicas that a standing request is for."""
+    request = launch.capacity
+    left, chosen = Counter(request.needed if request and request.pods else {}), []
+    for replica in waiting:
+        if left[replica.role] > 0:
+            left[replica.role] -= launch.shapes[replica.role].pods
+            chosen.append(replica)
+    return chosen
 
 
 def capacity_objects(launch: Launch) -> list[Obj]:

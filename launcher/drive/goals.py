@@ -157,7 +157,7 @@ def _what_is_left(session: Session) -> str:
     asking = turn.launch.capacity and turn.launch.capacity.pods
     return (
         f"{session.name} is left as it is ({phase_of(turn)}): {len(pods)} pods, {bound} of them on "
-        f"nodes{', and a request for nodes that expires by itself' if asking else ''}. "
+        f"nodes{', and a request for nodes' if asking else ''}. "
         "Submit it again to resume, or remove it with "
         f"`launcher delete {session.name} -n {session.namespace}`."
     )

@@ -35,7 +35,11 @@ class Cleared:
 def preflight(api: Api, seated: Launch) -> Cleared:
     """Raises Refused with every problem found. `seated` is a preview's launch."""
     launch = seated.copy()
-    launch.put(*(replace(r, stage="released") for r in launch.replicas.values() if r.seat))
+    for replica in seated.replicas.values():
+        if seat := replica.seat:
+            # A rack that an autoscaler is yet to bring has a description, not a label value.
+            rack = seat.rack and seat.rack.replace(" ", "-")
+            launch.put(replace(replica, stage="released", seat=replace(seat, rack=rack)))
     priorities: list[int] = []
     checks = dict(_checks(api, launch, priorities))
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
+
+import yaml
 
 from launcher.diagnose.stacks.autoscaling import Answer, Meaning, findings_from, source_of
-from launcher.findings import Finding
-from launcher.kube.kinds import Kind, Obj
+from launcher.diagnose.words import MOST_EVIDENCE, quote
+from launcher.findings import Evidence, Finding
+from launcher.kube.kinds import CONFIG_MAP, Kind, Obj
+from launcher.kube.objects import dig
 from launcher.kube.snapshot import Snapshot
 
 NAME = "Cluster Autoscaler"
 KINDS: tuple[Kind, ...] = ()
+
+_STATUS = "cluster-autoscaler-status"
 
 # One reason is given for each node group. Unrelated groups always add a mismatch, and may be at
 # their limit, so the most hopeful reason decides.
@@ -46,4 +53,19 @@ def read(pod: Obj, event: Obj) -> Answer | None:
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    return findings_from(read, snapshot)
+    for finding in findings_from(read, snapshot):
+        errors = _cloud_errors(snapshot) if finding.code == "autoscaler-backoff" else []
+        yield replace(finding, evidence=(*finding.evidence, *errors[:MOST_EVIDENCE]))
+
+
+def _cloud_errors(snapshot: Snapshot) -> list[Evidence]:
+    """Why each group backs off. Only the status says so, and few may read it."""
+    try:
+        status = yaml.safe_load(dig(snapshot.find(CONFIG_MAP, _STATUS), "data", "status") or "")
+    except yaml.YAMLError:  # older releases write prose
+        return []
+    return [
+        Evidence(f"ConfigMap/{_STATUS}", quote(f"{group.get('name')}: {error}"))
+        for group in dig(status, "nodeGroups", default=())
+        if (error := dig(group, "scaleUp", "backoffInfo", "errorMessage"))
+    ]

@@ -96,8 +96,11 @@ class Placeholders(Route):
         missing = sum(request.pods.values()) - len(pods)
         blocked = _blocked(jobs, snapshot) if missing > 0 else None
         # A pod whose promised node has a taint unknown to the autoscaler is refused a second one.
-        lacking = len(refused - promised.keys()) + (missing if blocked else 0)
-        if refused or (blocked and not waiting):
+        lacking = len(refused - promised.keys())
+        # The Job tries again, and the quota of an earlier attempt is freed a moment late.
+        if stuck := blocked and now >= request.asked + launch.workload.timing.gang_grace:
+            lacking += missing
+        if refused or (stuck and not waiting):
             if waiting == set(refused):
                 return Signal("limit", finding(refused) or blocked, progress, lacking, held)
             return Signal("coming", finding(refused), progress, lacking, held)

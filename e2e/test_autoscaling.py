@@ -1,0 +1,448 @@
+"""Getting nodes from Cluster Autoscaler and Karpenter. test_simulated_autoscalers has controls."""
+
+import contextlib
+import json
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from e2e import support
+from e2e.support import FULL, bound_pods, events, rack_of, ready_pods, wait_until
+from launcher import Disaggregated, Launcher, Phase, Role, RunFailed, Timing, Training, WaitTimeout
+from launcher.cluster.failures import ApiError
+from launcher.kube import kinds, labels
+from launcher.kube.objects import condition, name_of
+from launcher.kube.resources import GPU
+from launcher.sandbox.autoscalers import Pool
+
+CA, KARPENTER = "cluster-autoscaler", "karpenter"
+SERVED = {"provisioning_requests": "served"}
+ROUTES = {
+    "request": (CA, SERVED, "provisioning-request"),
+    "placeholders": (CA, {}, "placeholders"),
+    "karpenter": (KARPENTER, {}, "placeholders"),
+}
+NODEWRIGHT = "nodewright.nvidia.com=runtime-required:NoSchedule"
+full_only = pytest.mark.skipif(not FULL, reason="set LAUNCHER_E2E_FULL=1")
+
+
+@pytest.fixture
+def autoscaler(sandbox):
+    """`autoscaler(kind, options, **pool)`, with upstream's CRDs where a folder of them is given."""
+
+    def add(kind=CA, options=None, **pool):
+        options = {"backoff": 0.3, "quiet": 0.3, **(options or {})}
+        folder = os.environ.get("LAUNCHER_E2E_CRDS")
+        if folder and (kind == KARPENTER or "provisioning_requests" in options):
+            sandbox.install_crds(Path(folder, kind))
+        sandbox.add_autoscaler(kind, Pool(**pool), **options)
+
+    return add
+
+
+class Progress(list):
+    """An `on_event` that keeps the first finding's code each time."""
+
+    def __call__(self, event):
+        self.extend(finding.code for finding in event.status.findings[:1])
+
+
+@pytest.fixture
+def progress():
+    return Progress()
+
+
+@pytest.fixture
+def start(launcher, progress):
+    """Submits in the background, and returns the future."""
+    with ThreadPoolExecutor() as pool:
+        yield lambda workload: pool.submit(
+            launcher.submit, workload, on_event=progress, timeout=100
+        )
+
+
+def job(nodes=2, *, timing=None, **fields):
+    timing = Timing(**{"retry_pause": 0.1, **(timing or {})})
+    return Training(name="train", image="trainer:1", nodes=nodes, timing=timing, **fields)
+
+
+def three_p_one_d():
+    roles = {"prefill": Role(replicas=3, gpus=8), "decode": Role(gpus=48)}
+    return Disaggregated(name="r1", image="worker:1", timing=Timing(retry_pause=0.3), **roles)
+
+
+def new_nodes(sandbox):
+    return [name for name in sandbox.nodes() if name.startswith("gb200-")]
+
+
+def placeholders(api, namespace):
+    return api.list(kinds.POD, namespace, labels=labels.PLACEHOLDER)
+
+
+def attempts(api, namespace):
+    """How many requests were made with placeholders."""
+    jobs = {each["involvedObject"]["name"] for each in events(api, namespace, "SuccessfulCreate")}
+    return len({name.split("-")[1] for name in jobs if "-ask" in name})
+
+
+def gives_up(launcher, api, namespace, workload, progress):
+    """The launch fails as retryable and holds nothing, and `why` has the same cause."""
+    with pytest.raises(RunFailed) as failure:
+        launcher.submit(workload, on_event=progress)
+    assert failure.value.retryable
+    wait_until(lambda: not api.list(kinds.POD, namespace) and not api.list(kinds.JOB, namespace))
+    assert launcher.why(workload.name).findings[0].code == failure.value.code
+    return failure.value.findings[0]
+
+
+@pytest.mark.parametrize("stock_outs", [pytest.param(0, marks=full_only), 2])
+@pytest.mark.parametrize("route", ROUTES)
+def test_from_zero_nodes_3p1d_runs(
+    sandbox, api, namespace, launcher, autoscaler, progress, route, stock_outs
+):
+    kind, options, chosen = ROUTES[route]
+    sandbox.set_driver("barrier")
+    autoscaler(kind, options, stock_outs=stock_outs, fails_late=route != "request")
+    assert launcher.plan(three_p_one_d()).choices["autoscaler"] == chosen
+    run = launcher.submit(three_p_one_d(), on_event=progress)
+    assert run.status().phase == Phase.RUNNING
+    assert len(ready_pods(api, namespace)) == len(api.list(kinds.POD, namespace)) == 18
+    # A node's name has the number of the order that brought it.
+    orders = [int(name.removeprefix("gb200-o").partition("n")[0]) for name in new_nodes(sandbox)]
+    assert (len(orders), min(orders)) == (18, stock_outs + 1)
+    assert not api.list(kinds.JOB, namespace) and not api.list(kinds.POD_TEMPLATE, namespace)
+    assert bool(attempts(api, namespace)) == (chosen == "placeholders")
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"), [(CA, "autoscaler-backoff"), (KARPENTER, "out-of-stock")]
+)
+def test_it_gives_up_on_a_cloud_with_no_stock(
+    api, namespace, launcher, autoscaler, progress, kind, code
+):
+    autoscaler(kind, {"backoff": 600}, stock_outs=9)
+    assert gives_up(launcher, api, namespace, job(retries=0), progress).code == code
+
+
+def test_a_hard_limit_stops_it_before_any_node_has_come(
+    sandbox, api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(max_nodes=3, boot=math.inf)
+    finding = gives_up(launcher, api, namespace, job(4), progress)
+    assert finding.code == "autoscaler-limit" and "max node group size reached" in finding.cause
+    assert attempts(api, namespace) == 1
+
+
+def test_at_a_limit_the_base_gang_gets_the_nodes_that_there_are(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(max_nodes=3)
+    service = Disaggregated(name="s", image="worker:1", decode=Role(replicas=2, gpus=8))
+    run = launcher.submit(service, on_event=progress)
+    assert run.status().phase == Phase.DEGRADED
+    assert len(ready_pods(api, namespace)) == len(api.list(kinds.POD, namespace)) == 2
+
+
+def test_a_request_that_cannot_be_met_ends_with_the_autoscalers_reason(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(CA, SERVED, max_nodes=0)
+    assert gives_up(launcher, api, namespace, job(retries=1), progress).code == "autoscaler-limit"
+    assert "capacity-not-found" in progress
+
+
+def test_an_ignored_request_falls_back_to_placeholders(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(CA, {"provisioning_requests": "ignored"})
+    launcher.submit(job(timing={"gang_grace": 2}), on_event=progress)
+    assert progress[0] == "nodes-requested" and attempts(api, namespace)
+    assert not api.list(kinds.PROVISIONING_REQUEST, namespace)
+
+
+def test_f15_why_blames_the_claims_of_someone_elses_pods(api, namespace, launcher, autoscaler):
+    autoscaler(KARPENTER)
+    support.create_domain(api, "domain", namespace, 2)
+    api.create(support.job("theirs", namespace, 2, domain="domain"))
+
+    def blamed():
+        findings = launcher.why("Job/theirs").findings
+        return findings and findings[0].code == "autoscaler-claims" and findings
+
+    findings = wait_until(blamed)
+    assert "No scale-up began" in findings[0].cause and "nodes up first" in findings[0].fix
+    assert "nodes-coming" not in [finding.code for finding in findings]
+
+
+def test_f16_a_template_without_gpus_is_reported_and_not_tried_again(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(declares_gpus=False, max_nodes=18)
+    finding = gives_up(launcher, api, namespace, job(), progress)
+    assert finding.code == "autoscaler-mismatch" and "template" in finding.fix
+    assert f"Insufficient {GPU}" in finding.cause
+    assert attempts(api, namespace) == 1
+
+
+def test_f17_the_demand_stands_while_nodes_are_coming(
+    sandbox, api, namespace, autoscaler, start, progress
+):
+    autoscaler(CA, {"pod_age": 1}, boot=math.inf)
+    launch = start(job(4))
+    wait_until(lambda: "nodes-coming" in progress)
+    wait_until(lambda: api.list(kinds.JOB, namespace)[0]["spec"]["activeDeadlineSeconds"] > 1202)
+    assert len(placeholders(api, namespace)) == len(api.list(kinds.POD, namespace)) == 4
+    autoscaler()
+    launch.result()
+    assert (attempts(api, namespace), len(new_nodes(sandbox))) == (1, 4)
+
+
+def test_f17_a_timeout_says_that_nodes_were_coming_and_withdraws_the_demand(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(boot=math.inf)
+    # A loaded machine may need longer to get as far as the scale-up.
+    for seconds in (2, 8, 60):
+        with pytest.raises(WaitTimeout) as timeout:
+            launcher.submit(job(seconds), on_event=progress, timeout=seconds, replace=True)
+        if "nodes-coming" in progress:
+            break
+    assert "on the way" in str(timeout.value)
+    wait_until(lambda: not api.list(kinds.POD, namespace))
+    assert "nodes-coming" in [finding.code for finding in launcher.why("train").findings]
+
+
+def test_nodes_that_never_come_end_the_launch(api, namespace, launcher, autoscaler, progress):
+    autoscaler(CA, SERVED, boot=math.inf)
+    workload = job(retries=0, timing={"capacity_wait": 2})
+    assert gives_up(launcher, api, namespace, workload, progress).code == "nodes-late"
+
+
+def test_placeholders_that_nobody_answers_give_their_nodes_back(
+    sandbox, api, namespace, launcher, progress
+):
+    sandbox.add_rack("a", 1)
+    workload = job(autoscaler="placeholders", timing={"gang_grace": 0.5, "capacity_wait": 3})
+    assert gives_up(launcher, api, namespace, workload, progress).code == "autoscaler-silent"
+    assert attempts(api, namespace) > 1
+
+
+def test_no_placeholder_is_made_without_an_autoscaler(sandbox, api, namespace, start, progress):
+    sandbox.add_rack("a", 2)
+    sandbox.fill_rack("a", 1)
+    launch = start(job())
+    wait_until(lambda: progress)
+    sandbox.free_rack("a")
+    launch.result()
+    assert attempts(api, namespace) == 0
+
+
+def test_placeholders_pass_restricted_pod_security_and_quota_is_not_used_twice(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler()
+    quota(api, namespace, 8)
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.patch(kinds.NAMESPACE, namespace, None, {"metadata": {"labels": restricted}})
+    context = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    patch = {"spec": {"containers": [{"name": "main", "securityContext": context}]}}
+    launcher.submit(job(pod_patch=patch), on_event=progress)
+    assert attempts(api, namespace) == 1 and not events(api, namespace, "FailedCreate")
+
+
+def quota(api, namespace, gpus):
+    api.create(
+        kinds.RESOURCE_QUOTA.new("gpus", namespace, spec={"hard": {f"requests.{GPU}": gpus}})
+    )
+    wait_until(
+        lambda: api.get(kinds.RESOURCE_QUOTA, "gpus", namespace).get("status", {}).get("used")
+    )
+
+
+def test_a_quota_that_stops_the_placeholders_is_named(
+    sandbox, api, namespace, launcher, autoscaler, progress
+):
+    sandbox.add_rack("a", 1)
+    sandbox.add_rack("b", 1)
+    autoscaler()
+    quota(api, namespace, 8)
+    workload = job(timing={"gang_grace": 1})
+    assert gives_up(launcher, api, namespace, workload, progress).code == "placeholders-refused"
+
+
+def test_stranded_nodes_do_not_soak_up_the_demand(
+    sandbox, api, namespace, launcher, autoscaler, progress
+):
+    sandbox.add_rack("a", 3)
+    sandbox.add_rack("b", 3)
+    autoscaler()
+    launcher.submit(job(4), on_event=progress)
+    assert {rack_of(api, pod) for pod in bound_pods(api, namespace)} == {"gb200-1"}
+    assert (attempts(api, namespace), len(new_nodes(sandbox))) == (1, 4)
+
+
+def test_nodes_that_land_in_different_racks_are_asked_for_again(
+    api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(KARPENTER, scattered=2)
+    launcher.submit(job(), on_event=progress)
+    assert {rack_of(api, pod) for pod in bound_pods(api, namespace)} == {"gb200-1"}
+    assert "nodes-scattered" in progress
+
+
+def test_nothing_starts_until_nodewright_lifts_its_taint(
+    api, namespace, autoscaler, start, progress
+):
+    autoscaler(startup_taint=NODEWRIGHT, setup=math.inf)
+    launch = start(job())
+    wait_until(lambda: len(api.list(kinds.RESOURCE_SLICE)) == 2 and "nodes-starting" in progress)
+    assert len(placeholders(api, namespace)) == len(api.list(kinds.POD, namespace)) == 2
+    assert not api.list(kinds.COMPUTE_DOMAIN, namespace)
+    autoscaler(startup_taint=NODEWRIGHT, setup=0)
+    launch.result()
+    assert attempts(api, namespace) == 1
+
+
+def accepts(api, pod):
+    """Admission learns of a new priority class a moment late."""
+    with contextlib.suppress(ApiError):
+        return api.create(pod)
+
+
+def test_a_hand_over_lost_to_a_third_party_is_tried_again(
+    sandbox, api, namespace, new_namespace, autoscaler, start
+):
+    autoscaler(rack_size=2)
+    slow = sandbox.configure(namespace=namespace, template=math.inf)
+    launch = start(job(timing={"gang_grace": 2}))
+    wait_until(lambda: api.list(kinds.COMPUTE_DOMAIN, namespace))
+    api.create(kinds.PRIORITY_CLASS.new("urgent", value=1000))
+    rival = support.pod("rival", new_namespace(), rack="gb200-1", priorityClassName="urgent")
+    wait_until(lambda: accepts(api, rival))
+    wait_until(lambda: bound_pods(api, rival["metadata"]["namespace"]))
+    sandbox.clear(slow)
+    launch.result()
+    assert {rack_of(api, pod) for pod in bound_pods(api, namespace)} == {"gb200-2"}
+    assert len(ready_pods(api, namespace)) == 2
+
+
+def test_a_preempted_placeholder_does_not_come_back(api, namespace, cli, autoscaler, tmp_path):
+    autoscaler(boot=math.inf)
+    kill_while_asking(api, namespace, cli, tmp_path)
+    api.delete(placeholders(api, namespace)[0])
+    assert wait_until(lambda: failure_of(api, namespace)) == "BackoffLimitExceeded"
+    assert not placeholders(api, namespace)
+    assert len(events(api, namespace, "SuccessfulCreate")) == 2
+
+
+def test_placeholders_expire_with_launcher_dead_and_the_next_process_asks_again(
+    api, namespace, cli, launcher, autoscaler, progress, tmp_path
+):
+    autoscaler(boot=math.inf)
+    workload = kill_while_asking(api, namespace, cli, tmp_path, timing={"capacity_wait": 3})
+    assert wait_until(lambda: failure_of(api, namespace)) == "DeadlineExceeded"
+    assert not placeholders(api, namespace)
+    api.delete(api.list(kinds.LEASE, namespace)[0])  # rather than wait for it to lapse
+    autoscaler()
+    launcher.submit(workload, on_event=progress)
+    assert "placeholders-lost" in progress
+
+
+def test_another_client_goes_on_counting_attempts(
+    sandbox, api, namespace, launcher, autoscaler, progress
+):
+    autoscaler(stock_outs=2)
+    workload = job(1, retries=1, timing={"retry_pause": 1})
+
+    def leave_in_the_pause(event):
+        codes = [finding.code for finding in event.status.findings]
+        if "autoscaler-backoff" in codes and not placeholders(api, namespace):
+            raise KeyboardInterrupt
+
+    with Launcher(kubeconfig=sandbox.kubeconfig, namespace=namespace) as first:
+        with pytest.raises(KeyboardInterrupt):
+            first.submit(workload, on_event=leave_in_the_pause)
+    # Counting from zero, it would get as far as the third order, which succeeds.
+    assert gives_up(launcher, api, namespace, workload, progress).code == "autoscaler-backoff"
+    assert not new_nodes(sandbox)
+
+
+def test_two_launches_from_zero_both_get_a_rack(api, namespace, autoscaler, start):
+    autoscaler(rack_size=3)
+    names = ("one", "two")
+    for launch in [start(job(3).model_copy(update={"name": name})) for name in names]:
+        launch.result()
+    for name in names:
+        pods = ready_pods(api, namespace, f"{labels.RUN}={name}")
+        assert (len(pods), len({rack_of(api, pod) for pod in pods})) == (3, 1)
+
+
+def test_at_a_limit_it_waits_for_tenants_who_may_leave(
+    sandbox, api, namespace, autoscaler, start, progress
+):
+    sandbox.add_rack("a", 2)
+    sandbox.fill_rack("a", 1)
+    autoscaler(max_nodes=0)
+    launch = start(job())
+    wait_until(lambda: "autoscaler-limit" in progress and not api.list(kinds.POD, namespace))
+    sandbox.free_rack("a")
+    assert launch.result().status().phase == Phase.RUNNING
+
+
+def test_why_quotes_the_clouds_error_for_someone_elses_pods(api, namespace, launcher, autoscaler):
+    autoscaler(CA, {"backoff": 600}, stock_outs=1)
+    api.create(support.job("theirs", namespace, 1))
+    wait_until(lambda: events(api, namespace, "NotTriggerScaleUp"))
+    wait_until(lambda: "no machines are available" in str(launcher.why("Job/theirs").findings))
+    assert launcher.why("Job/theirs").findings[0].code == "autoscaler-backoff"
+
+
+def kill_while_asking(api, namespace, cli, tmp_path, **fields):
+    workload = job(**fields)
+    given = workload.model_dump(mode="json", exclude_unset=True)
+    (tmp_path / "job.py").write_text(
+        f"import json\nfrom launcher import Training\njob = Training(**json.loads({json.dumps(given)!r}))"
+    )
+    process = cli.start("submit", "job.py")
+    wait_until(lambda: api.list(kinds.JOB, namespace) or process.poll() is not None)
+    process.kill()
+    assert process.wait() < 0, process.stderr.read()
+    wait_until(lambda: len(events(api, namespace, "SuccessfulCreate")) == 2)
+    return workload
+
+
+def failure_of(api, namespace):
+    return condition(api.list(kinds.JOB, namespace)[0], "Failed").get("reason")
+
+
+@pytest.mark.parametrize("kind", [CA, KARPENTER])
+def test_scale_down_spares_a_run_but_not_the_control(
+    sandbox, api, namespace, launcher, autoscaler, progress, kind
+):
+    autoscaler(kind)
+    launcher.submit(Training(name="small", image="trainer:1", gpus=1), on_event=progress)
+    (ours,) = ready_pods(api, namespace)
+    # The control shares no node with the run, and both could move to the free rack.
+    pool_label = (
+        "karpenter.sh/nodepool" if kind == KARPENTER else "sandbox.rack-launcher/node-group"
+    )
+    (other,) = sandbox.add_rack("b", 1, labels={pool_label: "gb200"})
+    sandbox.cordon(ours["spec"]["nodeName"])
+    api.create(support.stateful_set("control", namespace, 1, gpus=1))
+    wait_until(lambda: ready_pods(api, namespace, "app=control"))
+    sandbox.add_rack("free", 1, labels={labels.CLIQUE: rack_of(api, ours)})
+    sandbox.uncordon(ours["spec"]["nodeName"])
+    autoscaler(kind, {"idle": 0})
+    wait_until(lambda: other not in sandbox.nodes())
+    support.stays(lambda: new_nodes(sandbox), 0.5)
+    assert (
+        api.get(kinds.POD, name_of(ours), namespace)["metadata"]["uid"] == ours["metadata"]["uid"]
+    )
