@@ -12,9 +12,7 @@ import time
 import pytest
 import yaml
 
-from launcher.errors import LauncherError
-from launcher.plan.choices import Choices
-from launcher.plan.shapes import shapes_of
+from launcher import Fleet, Launcher, LauncherError
 from launcher.spec.document import from_document, to_document
 from launcher.spec.load import load
 from launcher.spec.pods import Secret, Volume
@@ -103,8 +101,11 @@ def override(rng, document):
 
 
 def use(workload):
-    shapes_of(workload, Choices())
     assert from_document(json.loads(json.dumps(to_document(workload)))) == workload
+    launcher, fleet = Launcher(), Fleet(racks=2)
+    json.dumps(
+        [launcher.plan(workload, fleet=fleet).to_dict(), launcher.render(workload, fleet=fleet)]
+    )
 
 
 @pytest.mark.timeout(SECONDS + 240)

@@ -135,7 +135,8 @@ def _events(text: str, source: str) -> Iterator[tuple[int, yaml.Event]]:
                 ) from None
         else:
             return _json_events(text)
-    return ((event.start_mark.line + 1, event) for event in yaml.parse(text, Loader=_LOADER))
+    events = yaml.parse(text, Loader=_LOADER)
+    return ((event.start_mark.line + 1, event) for event in events if event.start_mark)
 
 
 def _json_events(text: str) -> Iterator[tuple[int, yaml.Event]]:

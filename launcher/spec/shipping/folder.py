@@ -120,11 +120,12 @@ def _read_rules(folder: Path, name: str) -> _Rules:
     path = folder / name
     if not os.path.isfile(path):
         return []
-    patterns = []
+    lines = []
     for line in decode(read_bytes(path), printable(str(path))).split("\n"):
         with contextlib.suppress(ValueError):  # git too skips a malformed pattern
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))]
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return [(folder, GitIgnoreSpec.from_lines(lines))]
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:

@@ -1,0 +1,126 @@
+import base64
+import gzip
+import random
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+import yaml
+from hera.workflows import Steps, Workflow
+
+from launcher import Disaggregated, Role, Training
+from launcher.argo import ArgoLauncher, workflow
+from launcher.argo.packing import pack, unpack
+from launcher.argo.report import summary
+from launcher.drive.autoscalers import ROUTES
+from launcher.errors import InvalidInput, RunFailed
+from launcher.findings import Finding
+from launcher.plan.choices import Choices
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.spec.values import check_run_name
+
+ROOT = Path(__file__).parent.parent
+STACKS = [*RUNTIMES.values(), *SCHEDULERS.values(), *ROUTES.values()]
+LIBRARY = ROOT / "templates" / "argo" / "workflow-template.yaml"
+SERVICE = Disaggregated(name="s", image="i", decode=Role(gpus=4, args=["$(OWN)"]))
+
+
+def built(workload=SERVICE, name="submit", container=None, **options):
+    argo = ArgoLauncher(image="launcher:1", **(container or {}))
+    with Workflow(name="w", entrypoint="main") as built, Steps(name="main"):
+        argo.delete("delete", argo.submit(name, workload, **options))
+        argo.exit_handler()
+    return {t["name"].removeprefix("launcher-"): t for t in built.to_dict()["spec"]["templates"]}
+
+
+def test_hera_is_imported_only_by_the_builder():
+    code = "import sys, launcher, launcher.argo.step; assert 'hera' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_workflow_template_runs_the_same_steps_as_hera():
+    def essence(template):
+        flags = [word.partition("=")[0] for word in template["container"]["args"]]
+        shared = {key: template.get(key) for key in ("retryStrategy", "podSpecPatch", "outputs")}
+        return template["container"]["command"], sorted(flags), shared
+
+    ours = built()
+    for template in yaml.safe_load(LIBRARY.read_text())["spec"]["templates"]:
+        assert essence(template) == essence(ours[template["name"]])
+
+
+def test_container_options_add_to_the_steps_own():
+    options = {"env": {"A": "1"}, "annotations": {"a": "b"}, "service_account_name": "own"}
+    template = built(container=options, fill={"model": "m"})["submit"]
+    assert [entry["name"] for entry in template["container"]["env"]][1:] == ["LAUNCHER_FILL_1", "A"]
+    assert template["metadata"]["annotations"].keys() == {"a", "rack-launcher/fill-1"}
+    assert template["serviceAccountName"] == "own"
+
+
+def test_a_filled_value_is_one_piece_of_text():
+    fills = ["model=[a, b]", "env.A=null", "decode.args.1=$(OWN)", "decode.replicas=2"]
+    service = unpack(pack(SERVICE, [])[0], fills, "derived")
+    assert (service.name, service.model, service.env) == ("derived", "[a, b]", {"A": "null"})
+    assert (service.decode.args, service.decode.replicas) == (["$(OWN)", "$$(OWN)"], 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fill": {"decode.replica": "2"}}, "decode.replica: unknown field. Did you mean"),
+        ({"fill": {"name": "x"}}, "settled when the workflow is built"),
+        ({"until": "Failed"}, "Running or Succeeded"),
+        ({"timeout": "soon"}, "not a duration"),
+        ({"name": "{{x}}"}, "only letters, digits and dashes"),
+    ],
+)
+def test_mistakes_are_refused_when_the_workflow_is_built(options, message):
+    with pytest.raises(InvalidInput, match=message):
+        built(**options)
+
+
+def test_a_workload_too_large_for_a_step_is_refused():
+    files = {"/a": random.Random(0).randbytes(150_000).hex()}
+    with pytest.raises(InvalidInput, match="limit of 120 KiB"):
+        built(Training(name="j", image="i", nodes=1, files=files))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["H4sI!", base64.b64encode(gzip.compress(b" " * (5 << 20))).decode()],
+    ids=["cut", "bomb"],
+)
+def test_a_damaged_packed_workload_is_refused(text):
+    with pytest.raises(InvalidInput, match="damaged, or unpacks to over 4 MiB"):
+        unpack(text, [], "x")
+
+
+def test_run_names_are_valid_and_tell_workflows_steps_and_loop_turns_apart():
+    one, other = (workflow.Workflow("team", "w", uid) for uid in ("1", "2"))
+    steps = ["train", "Train", "1", "9-a" * 40]
+    names = [w.run_name(s, fill) for w in (one, other) for s in steps for fill in ([], ["a=1"])]
+    assert len(set(map(check_run_name, names))) == 16
+
+
+def test_a_diagnosis_holds_no_tag_escape_or_log_line():
+    finding = Finding("job-failed", "{{{workflow.name}}\n\x1b[2J", "Fix.", False, log=("secret",))
+    said = summary(RunFailed("failed: secret", findings=[finding]))
+    assert said == "job-failed: { { {workflow.name}} \\x1b[2J Fix."
+
+
+@pytest.mark.parametrize("part", STACKS, ids=lambda part: part.name)
+def test_the_manual_lists_the_rights_that_each_stack_adds(part):
+    def resources(kinds):
+        return {f"{kind.plural}.{kind.group}".rstrip(".") for kind in kinds} - shipped
+
+    shipped = {"jobs.batch", "statefulsets.apps"}
+    choices = Choices(options=defaultdict(lambda: "kueue.x-k8s.io/v1beta2"))
+    page = (ROOT / "docs" / "argo.md").read_text()
+    row = re.search(rf"^\| `{part.name}` \|(.*)\|(.*)\|$", page, re.M)
+    manage, read = (set(re.findall("`(.*?)`", row[cell] if row else "")) for cell in (1, 2))
+    assert manage == resources(part.creates(choices))
+    assert read == resources([*part.reads, *part.observes(choices)]) - manage
