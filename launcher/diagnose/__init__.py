@@ -19,6 +19,7 @@ from launcher.diagnose import (
 from launcher.diagnose.room import explain_room
 from launcher.diagnose.scene import Scene
 from launcher.diagnose.stacks import STACKS
+from launcher.diagnose.words import tidied
 from launcher.findings import Finding
 from launcher.kube.snapshot import Snapshot
 
@@ -53,12 +54,13 @@ def diagnose(snapshot: Snapshot, now: float) -> list[Finding]:
     covered = {subject for finding in of_stacks for subject in finding.subjects}
     scene.defer_to_stack(covered)
     inferred = _apply(_INFERRED, scene)
-    return [
+    ranked = [
         *(finding for finding in observed if covered.isdisjoint(finding.subjects)),
         *of_stacks,
         *(finding for finding in observed if not covered.isdisjoint(finding.subjects)),
         *inferred,
     ]
+    return [tidied(finding) for finding in ranked]
 
 
 def _apply(rules: Iterable[Rule], scene: Scene) -> list[Finding]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
-from launcher.diagnose.scene import Scene, created, first_seen, is_launched, last_seen
-from launcher.diagnose.words import count, event_evidence, quote
+from launcher.diagnose.scene import Scene, created, first_seen, grouped, is_launched, last_seen
+from launcher.diagnose.words import event_evidence, merged, quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
-from launcher.kube.kinds import Obj
+from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, ref_of
 from launcher.kube.pods import is_finished
 from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
+from launcher.words import count
 
 _QUOTA = re.compile(
     r"exceeded quota: ([^,]{1,253}), requested: (\S{1,999}), "
@@ -34,7 +34,7 @@ _SURE_AFTER = 30.0
 
 
 def findings(scene: Scene) -> Iterator[Finding]:
-    merged: dict[tuple[str, str], Finding] = {}
+    found = []
     for kind, owners in scene.snapshot.objects.items():
         if kind in (kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE, kinds.VOLUME_CLAIM):
             continue
@@ -42,23 +42,22 @@ def findings(scene: Scene) -> Iterator[Finding]:
             if ref_of(owner) in scene.deferred or is_deleting(owner):
                 continue
             if finding := _explain(scene, owner):
-                # Sixty StatefulSets that one quota stops are one cause.
-                first = merged.setdefault(key := (finding.code, finding.fix), finding)
-                if first is not finding:
-                    merged[key] = replace(first, subjects=first.subjects + finding.subjects)
-    yield from merged.values()
+                found.append(finding)
+    # Sixty StatefulSets that one quota stops are one cause.
+    return map(merged, grouped(found, lambda f: (f.code, f.fix, f.waiting_helps)).values())
 
 
 def _explain(scene: Scene, owner: Obj) -> Finding | None:
-    if owner["kind"] == kinds.JOB.name:
+    if Kind.of(owner) == kinds.JOB:
         if holds(owner, "Failed") or holds(owner, "FailureTarget"):
             return _job_failed(scene, owner)
         if holds(owner, "Complete"):
             return None
     if dig(owner, "spec", "suspend") is True:
         return None if is_launched(owner) else _suspended(owner)
-    event = scene.last_event(owner, "FailedCreate")
-    if event is None:
+    event = scene.last_event(owner, "FailedCreate", "PodCreateFailed")
+    # JobSet admits a job's other pods only once its first has a node: what holds that is the cause.
+    if event is None or "follower pod" in event.get("message", ""):
         return None
     pods = scene.by_owner.get(ref_of(owner), [])
     wanted = _wanted(owner)
@@ -76,9 +75,9 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
 def _wanted(owner: Obj) -> int | None:
     """How many pods the owner should have now, if it is of a kind that says."""
     spec = owner.get("spec") or {}
-    if owner["kind"] in (kinds.STATEFUL_SET.name, kinds.REPLICA_SET.name):
+    if Kind.of(owner) in (kinds.STATEFUL_SET, kinds.REPLICA_SET) or owner["kind"] == "PodClique":
         return int(spec.get("replicas", 1))
-    if owner["kind"] != kinds.JOB.name:
+    if Kind.of(owner) != kinds.JOB:
         return None
     parallelism = spec.get("parallelism", 1)
     left = spec.get("completions", parallelism) - dig(owner, "status", "succeeded", default=0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.diagnose.scene import Scene
+from launcher.diagnose.scene import Scene, grouped
 from launcher.diagnose.words import event_evidence, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
@@ -32,16 +32,14 @@ def by_template(pods: list[Obj]) -> dict[str, list[Obj]]:
 def findings(scene: Scene) -> Iterator[Finding]:
     snapshot = scene.snapshot
     users = by_template([*scene.unbound, *scene.starting])
-    domains = {template_of(domain): domain for domain in snapshot.all(kinds.COMPUTE_DOMAIN)}
+    domains = grouped(snapshot.all(kinds.COMPUTE_DOMAIN), template_of)
     templates = {name_of(template): template for template in snapshot.all(kinds.CLAIM_TEMPLATE)}
     claims = {name_of(claim): claim for claim in snapshot.all(kinds.RESOURCE_CLAIM)}
     for name in {**users, **domains}:
-        pods, domain, template = users.get(name, []), domains.get(name), templates.get(name)
-        if template is None:
-            finding = _missing(scene, name, domain, pods)
-        else:
-            finding = domain and _stale(template, domain, pods, claims)
-        if finding:
+        pods, rivals = users.get(name, []), domains.get(name, [])
+        if template := templates.get(name):
+            yield from filter(None, (_stale(template, each, pods, claims) for each in rivals))
+        elif finding := _missing(scene, name, rivals[0] if rivals else None, pods):
             yield finding
 
 

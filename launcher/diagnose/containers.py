@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launcher.diagnose.images import image_of, wrong_architecture
-from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
-from launcher.diagnose.words import count, event_evidence, quote, refs, who
+from launcher.diagnose.scene import Scene, grouped, is_launched, last_seen, owner_of, scheduled_at
+from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import condition, dig, is_deleting, labels_of, parse_time, ref_of
+from launcher.kube.kinds import JOB, Obj
+from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, parse_time, ref_of
 from launcher.kube.pods import container_statuses, node_of, phase_of
+from launcher.words import count
 
 _MISSING = re.compile(r'\b(secret|configmap) "([^"]{1,253})" not found')
 _MISSING_KEY = re.compile(r"couldn't find key (\S{1,253}) in (Secret|ConfigMap) \S*?/(\S{1,253})")
@@ -34,7 +35,7 @@ class _Absent(NamedTuple):
     key: str
 
 
-class _Exit(NamedTuple):
+class Exit(NamedTuple):
     """How a container that is not ready last ended."""
 
     pod: Obj
@@ -74,12 +75,18 @@ def missing_config(scene: Scene) -> Iterator[Finding]:
         needs = f"{who(pods)} cannot start: the {absent.kind} {absent.name} {lack}."
         fix = "Add the key" if absent.key else f"Create it in namespace {scene.snapshot.namespace}"
         fix += ", or correct the name."
-        soon = scene.now - min(map(scheduled_at, pods)) < _MISSING_SURE_AFTER
+        soon = _missing_for(scene, pods[0]) < _MISSING_SURE_AFTER
         evidence = (Evidence(ref_of(pods[0]), quote(_setup_error(scene, pods[0]))),)
         if absent.kind == "Secret":
             yield Finding("missing-secret", needs, fix, soon, evidence, refs(pods))
         else:
             yield Finding("missing-config-map", needs, fix, soon, evidence, refs(pods))
+
+
+def _missing_for(scene: Scene, pod: Obj) -> float:
+    """An event is proof only up to when it was last repeated."""
+    event = scene.mount_failure(pod)
+    return (last_seen(event) if event else scene.now) - scheduled_at(pod)
 
 
 def _absent(scene: Scene, pod: Obj) -> _Absent | None:
@@ -106,13 +113,13 @@ def crashes(scene: Scene) -> Iterator[Finding]:
         for pod in scene.unexplained(scene.failed)
         if not is_deleting(pod) and not condition(pod, "DisruptionTarget")
     ]
-    exits = [e for pod in (*failed, *scene.starting) if (e := _last_exit(pod))]
+    exits = [e for pod in (*failed, *scene.starting) if (e := last_exit(pod))]
     for gang_exits in grouped(exits, lambda e: _gang(e.pod) or "").values():
         if finding := _culprit(scene, gang_exits):
             yield finding
 
 
-def _culprit(scene: Scene, exits: list[_Exit]) -> Finding | None:
+def _culprit(scene: Scene, exits: list[Exit]) -> Finding | None:
     """When one rank dies its peers follow, so a gang gets one finding: the most telling."""
     if starved := [e for e in exits if e.ended.get("reason") == "OOMKilled"]:
         followers = [e.pod for e in exits if e.ended.get("reason") != "OOMKilled"]
@@ -123,12 +130,12 @@ def _culprit(scene: Scene, exits: list[_Exit]) -> Finding | None:
         return wrong_architecture(scene, image, pods, (first.evidence,), sure=True)
     if failed := [e for e in exits if phase_of(e.pod) == "Failed"]:
         # The driver reports the end of a job of its own.
-        return None if is_launched(failed[0].pod) else _failed(failed[0], [e.pod for e in failed])
+        return None if is_launched(failed[0].pod) else _failed(scene, failed)
     exits = sorted(exits, key=lambda e: -e.restarts)
     return _crash_loop(scene, exits[0], [e.pod for e in exits])
 
 
-def _out_of_memory(first: _Exit, pods: list[Obj], followers: list[Obj]) -> Finding:
+def _out_of_memory(first: Exit, pods: list[Obj], followers: list[Obj]) -> Finding:
     spec = first.pod["spec"]
     limit = next(
         (
@@ -154,20 +161,23 @@ def _out_of_memory(first: _Exit, pods: list[Obj], followers: list[Obj]) -> Findi
     )
 
 
-def _failed(first: _Exit, pods: list[Obj]) -> Finding:
+def _failed(scene: Scene, exits: list[Exit]) -> Finding:
+    first, pods = exits[0], [e.pod for e in exits]
+    job = next((j for j in scene.snapshot.all(JOB) if ref_of(j) == owner_of(first.pod)), None)
+    retried = bool(dig(job, "spec", "backoffLimit")) and not (job and holds(job, "Failed"))
     others = f"; {count(len(pods) - 1, 'other pod')} failed no earlier" if len(pods) > 1 else ""
     return Finding(
         "container-failed",
         f"{who(pods[:1])} failed: container {first.status['name']} ended with {first.how}{others}.",
-        "Read that container's log.",
-        False,
+        f"Read that container's log.{' The Job will try again.' if retried else ''}",
+        retried,
         (first.evidence,),
         refs(pods),
         first.log,
     )
 
 
-def _crash_loop(scene: Scene, first: _Exit, pods: list[Obj]) -> Finding | None:
+def _crash_loop(scene: Scene, first: Exit, pods: list[Obj]) -> Finding | None:
     if first.restarts < _LOOP_AT_RESTARTS:
         return None
     gang = _gang(first.pod)
@@ -201,7 +211,7 @@ def _crash_loop(scene: Scene, first: _Exit, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _ran_without(exit: _Exit, peers: list[Obj]) -> bool:
+def _ran_without(exit: Exit, peers: list[Obj]) -> bool:
     """Whether the run that ended began before some peer had started for the first time."""
     began = parse_time(exit.ended.get("startedAt"))
     for peer in peers:
@@ -214,7 +224,7 @@ def _ran_without(exit: _Exit, peers: list[Obj]) -> bool:
     return False
 
 
-def _last_exit(pod: Obj) -> _Exit | None:
+def last_exit(pod: Obj) -> Exit | None:
     for status in container_statuses(pod):
         if status.get("ready"):
             continue
@@ -222,7 +232,7 @@ def _last_exit(pod: Obj) -> _Exit | None:
         # Exit code 0 is a fault only in a container that is meant to stay up.
         looping = dig(status, "state", "waiting", "reason") == "CrashLoopBackOff"
         if ended and (ended.get("exitCode") or looping):
-            return _Exit(pod, status, ended)
+            return Exit(pod, status, ended)
     return None
 
 

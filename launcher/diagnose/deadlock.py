@@ -7,9 +7,9 @@ from collections import Counter
 from launcher.diagnose.capacity import Offer, holders, seats
 from launcher.diagnose.room import Need
 from launcher.diagnose.scene import Scene, is_launched, owner_of
-from launcher.diagnose.words import count
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
+from launcher.words import count
 
 # Their pods are of use one by one.
 _NOT_GANGS = ("ReplicaSet/", "DaemonSet/")

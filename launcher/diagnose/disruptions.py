@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from launcher.diagnose.capacity import maintenance_of
 from launcher.diagnose.scene import Scene, grouped, owner_of
-from launcher.diagnose.words import MOST_EVIDENCE, count, duration, quote, refs, some, who
+from launcher.diagnose.words import MOST_EVIDENCE, duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, is_deleting, parse_time, ref_of
 from launcher.kube.pods import node_of, phase_of
+from launcher.words import count, some
 
 _STUCK_AFTER = 300.0
 

@@ -15,12 +15,13 @@ from launcher.diagnose.scene import (
     scheduled_at,
     started_at,
 )
-from launcher.diagnose.words import MOST_EVIDENCE, count, duration, refs, some
+from launcher.diagnose.words import MOST_EVIDENCE, duration, refs
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting, labels_of, name_of, parse_time, ref_of
 from launcher.kube.pods import gates_of, node_of
+from launcher.words import count, some
 
 _MOST_NODES_IN_A_RACK = 18
 _HELD_AFTER = 30.0
@@ -31,6 +32,7 @@ _DAEMON_GIVEN_UP_AFTER = 1200.0  # the length of its own startup probe
 
 def findings(scene: Scene) -> Iterator[Finding]:
     domains = [d for d in scene.snapshot.all(kinds.COMPUTE_DOMAIN) if not is_deleting(d)]
+    domains = [domain for domain in domains if ref_of(domain) not in scene.explained]
     users = by_template(scene.live) if domains else {}
     members = [(d, users[template_of(d)]) for d in domains if template_of(d) in users]
     yield from _splits(scene, members)
@@ -168,7 +170,7 @@ def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Fi
                 for node in nodes[:MOST_EVIDENCE]
             ),
         ),
-        refs([*culprits, *(p for p in bound if not has_begun(p) and p not in culprits)]),
+        tuple(dict.fromkeys(refs([*culprits, *(pod for pod in bound if not has_begun(pod))]))),
     )
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.diagnose.scene import Scene, first_seen, grouped, scheduled_at, times_seen
-from launcher.diagnose.words import count, event_evidence, quote, refs, who
+from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
+from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, ref_of
 from launcher.kube.pods import container_statuses, node_of
+from launcher.words import count
 
 _RETRIED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
@@ -24,12 +25,13 @@ _REGISTRY_SAID_NO = (
     "forbidden",
     "no basic auth credentials",
 )
+# Attempts count, not time: the status goes on saying ImagePullBackOff during a long, good pull.
 _SHOW_AT_FAILURES = 2
 _SURE_AT_FAILURES = 3
-# Events get dropped, so time counts too. The kubelet tries again after 10, 20 and 40 s.
-_SHOW_AFTER = 45.0
-_SURE_AFTER = 120.0
 _OUTAGE_SURE_AFTER = 600.0
+_REFUSED_WITHIN = 40.0
+"""A pull that has lasted longer is getting somewhere."""
+_SHOW_WITHOUT_EVENTS_AFTER = 45.0
 
 
 def findings(scene: Scene) -> Iterator[Finding]:
@@ -44,17 +46,15 @@ def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
     waiting = dig(_unpulled(pod), "state", "waiting")
     events = _failures(scene, pod)
     failures = sum(map(times_seen, events))
-    since = scene.now - min(map(first_seen, events), default=scheduled_at(pod))
     hopeless = waiting["reason"] in _HOPELESS
-    if not hopeless and failures < _SHOW_AT_FAILURES and since < _SHOW_AFTER:
+    if not hopeless and not _keeps_failing(scene, pod, events):
         return None
     # ImagePullBackOff's own message may leave out what the registry said.
     message = (events[-1] if events else waiting).get("message") or waiting["reason"]
     refused = any(words in message.lower() for words in _REGISTRY_SAID_NO)
     sure = hopeless or (
-        (failures >= _SURE_AT_FAILURES or since >= _SURE_AFTER)
-        if refused
-        else failures >= _SURE_AT_FAILURES and since >= _OUTAGE_SURE_AFTER
+        failures >= _SURE_AT_FAILURES
+        and (refused or last_seen(events[-1]) - min(map(first_seen, events)) >= _OUTAGE_SURE_AFTER)
     )
     evidence = (
         Evidence(ref_of(pod), f"{waiting['reason']} on node {node_of(pod)}"),
@@ -65,7 +65,7 @@ def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
     tries = f" after {count(failures, 'attempt')}" if failures else ""
     return Finding(
         "image-pull",
-        f"{who(pods)} cannot pull the image {image}{tries}: {quote(message)}.",
+        f"{who(pods)} cannot pull the image {image}{tries}: {_registry_said(message, image)}.",
         "Check the image's name and tag, and that a pull secret gives access to it."
         if refused or hopeless
         else "Check that the nodes can reach the registry; the kubelet keeps trying.",
@@ -73,6 +73,15 @@ def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
         evidence,
         refs(pods),
     )
+
+
+def _keeps_failing(scene: Scene, pod: Obj, failures: list[Obj]) -> bool:
+    if not failures:
+        return scene.now - scheduled_at(pod) >= _SHOW_WITHOUT_EVENTS_AFTER
+    pulling = scene.last_event(pod, "Pulling")
+    if pulling and last_seen(failures[-1]) < last_seen(pulling) < scene.now - _REFUSED_WITHIN:
+        return False
+    return sum(map(times_seen, failures)) >= _SHOW_AT_FAILURES
 
 
 def wrong_architecture(
@@ -88,6 +97,11 @@ def wrong_architecture(
         evidence,
         refs(pods),
     )
+
+
+def _registry_said(message: str, image: str) -> str:
+    """Without the kubelet's and the runtime's wrappers, each of which repeats the image."""
+    return quote(message.rpartition(f'"{image}": ')[2])
 
 
 def image_of(pod: Obj, status: Obj) -> str:

@@ -18,11 +18,12 @@ from launcher.diagnose.capacity import (
     seats,
 )
 from launcher.diagnose.scene import grouped
-from launcher.diagnose.words import MOST_EVIDENCE, count, some
+from launcher.diagnose.words import MOST_EVIDENCE
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.resources import GPU, ONE, format_quantity
 from launcher.kube.snapshot import Snapshot
+from launcher.words import count, some
 
 _WAIT_OR_SHRINK = "Wait for other work to end, ask for less, or add nodes."
 

@@ -15,7 +15,6 @@ from launcher.kube.objects import (
     condition,
     dig,
     holds,
-    is_deleting,
     labels_of,
     name_of,
     parse_time,
@@ -47,17 +46,23 @@ class Scene:
         self._gated: list[Obj] = []
         self._unbound: list[Obj] = []
         self._starting: list[Obj] = []
+        # Spelt out, as this runs several times a second on every pod.
         for pod in snapshot.pods:
-            phase = phase_of(pod)
+            spec, status = pod["spec"], pod.get("status") or {}
+            phase = status.get("phase")
             if phase == "Succeeded":
                 continue
-            if phase == "Failed" or is_deleting(pod):
+            if phase == "Failed" or "deletionTimestamp" in pod["metadata"]:
                 self.ended.append(pod)
                 continue
             self.live.append(pod)
-            if not node_of(pod):
-                (self._gated if pod["spec"].get("schedulingGates") else self._unbound).append(pod)
-            elif not holds(pod, "Ready"):
+            if not spec.get("nodeName"):
+                (self._gated if spec.get("schedulingGates") else self._unbound).append(pod)
+                continue
+            for each in status.get("conditions") or ():
+                if each["type"] == "Ready" and each["status"] == "True":
+                    break
+            else:
                 self._starting.append(pod)
 
     @property
@@ -98,12 +103,13 @@ class Scene:
     def events(self, obj: Obj, *reasons: str) -> list[Obj]:
         """The events about this very object, not a former one of its name; oldest first."""
         uid = obj["metadata"].get("uid")
-        return [
+        found = [
             event
-            for event in self._events.get((obj["kind"], name_of(obj)), ())
-            if event["involvedObject"].get("uid") in (None, uid)
-            and (not reasons or event.get("reason") in reasons)
+            for event in self._events.get((obj["kind"], obj["metadata"]["name"]), ())
+            if (not reasons or event.get("reason") in reasons)
+            and event["involvedObject"].get("uid") in (None, uid)
         ]
+        return sorted(found, key=last_seen) if len(found) > 1 else found
 
     def last_event(self, obj: Obj, *reasons: str) -> Obj | None:
         events = self.events(obj, *reasons)
@@ -123,11 +129,8 @@ class Scene:
     @cached_property
     def _events(self) -> dict[tuple[str, str], list[Obj]]:
         return grouped(
-            sorted(self.snapshot.events, key=last_seen),
-            lambda event: (
-                dig(event, "involvedObject", "kind"),
-                dig(event, "involvedObject", "name"),
-            ),
+            self.snapshot.events,
+            lambda e: (e["involvedObject"].get("kind"), e["involvedObject"].get("name")),
         )
 
     @cached_property

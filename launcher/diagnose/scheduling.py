@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from launcher.diagnose import mismatch, verdicts, volumes
 from launcher.diagnose.capacity import Capacity, Offer
@@ -30,10 +31,12 @@ def findings(scene: Scene) -> Iterator[Finding]:
     # A pod with a nominated node is only waiting for those it preempts to go.
     unbound = [pod for pod in scene.unbound if not dig(pod, "status", "nominatedNodeName")]
     yield from _unserved(scene, scene.undeferred([pod for pod in unbound if not _verdict(pod)]))
+    kinds = grouped(unbound, lambda pod: (_peers(pod), _asks(pod))).values()
+    refused = [pods for pods in kinds if any(map(_verdict, pods))]
+    # Sixty replicas that ask alike and are told the same have one cause.
+    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(_verdict, pods))))
     capacity = Capacity(scene.snapshot)
-    kinds = grouped(unbound, _kind)
-    refused = [pods for pods in kinds.values() if any(map(_verdict, pods))]
-    for number, pods in enumerate(refused):
+    for number, (pods, *others) in enumerate(alike.values()):
         pods.sort(key=lambda pod: not _verdict(pod))
         modelled = scene.snapshot.nodes is not None and number < _MOST_KINDS_MODELLED
         finding = _explain(scene, pods, capacity if modelled else None)
@@ -41,7 +44,7 @@ def findings(scene: Scene) -> Iterator[Finding]:
         if finding and (scene.undeferred(pods) or (modelled and finding.code in _SHORTAGES)):
             said = Evidence(ref_of(pods[0]), quote(_verdict(pods[0]), 800))
             evidence = tuple(dict.fromkeys((*finding.evidence, said)))
-            yield replace(finding, evidence=evidence, subjects=refs(pods))
+            yield replace(finding, evidence=evidence, subjects=refs(chain(pods, *others)))
 
 
 def _explain(scene: Scene, pods: list[Obj], capacity: Capacity | None) -> Finding | None:
@@ -118,11 +121,10 @@ def _peers(pod: Obj) -> str:
     return labels_of(pod).get(labels.GROUP) or owner_of(pod)
 
 
-def _kind(pod: Obj) -> str:
-    """The same for peers that ask the same of a node."""
+def _asks(pod: Obj) -> str:
+    """The same for pods that ask the same of a node."""
     spec = pod["spec"]
-    asks = [container.get("resources") for container in spec["containers"]]
-    return repr((_peers(pod), spec.get("nodeSelector"), asks))
+    return repr((spec.get("nodeSelector"), [each.get("resources") for each in spec["containers"]]))
 
 
 def _follows_peers(spec: Obj, topology_key: str) -> bool:

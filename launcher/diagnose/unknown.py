@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from launcher.diagnose.scene import Scene, grouped, has_begun, last_seen, scheduled_at
 from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
-from launcher.kube.kinds import Obj
+from launcher.kube.kinds import VOLUME_CLAIM, Obj
 from launcher.kube.objects import condition, dig, is_deleting, ref_of
 from launcher.kube.pods import container_statuses, node_of
 
 _UNEXPLAINED_AFTER = 30.0
 _RECENT = 450.0
+_PROVISIONING = "unbound immediate PersistentVolumeClaims"
 _KNOWN_WAITS = (
     "ContainerCreating",
     "PodInitializing",
@@ -22,6 +23,7 @@ _KNOWN_WAITS = (
 )
 # Other rules read these, and have found them to be passing.
 _KNOWN_EVENTS = (
+    "Scheduled",
     "FailedScheduling",
     "FailedResourceClaimCreation",
     "FailedPrepareDynamicResources",
@@ -60,6 +62,8 @@ def _clue(scene: Scene, pod: Obj) -> Evidence | None:
         verdict = condition(pod, "PodScheduled")
         if verdict.get("reason") in (None, "SchedulingGated"):
             return None
+        if _PROVISIONING in verdict.get("message", "") and VOLUME_CLAIM in scene.snapshot.objects:
+            return None  # its own rule gives the provisioner more time
         return None if dig(pod, "status", "nominatedNodeName") else _said(pod, verdict)
     for status in container_statuses(pod):
         waiting = dig(status, "state", "waiting")

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.scene import Scene, first_seen
-from launcher.diagnose.words import duration, event_evidence, quote, refs, some, who
+from launcher.diagnose.words import duration, event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, condition, dig, name_of, ref_of
 from launcher.kube.pods import node_of
+from launcher.words import some
 
 _JUST_MADE = 2.0
 _SURE_AFTER = 30.0

@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from launcher.findings import Evidence
+from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of, ref_of
 
 MOST_EVIDENCE = 5
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Iterable[str], most: int = 3) -> str:
-    """`a, b, c and 4 more`."""
-    listed = list(names)
-    if len(listed) > most + 1:
-        listed = [*listed[:most], f"{len(listed) - most} more"]
-    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
 
 
 def who(pods: Sequence[Obj]) -> str:
@@ -32,11 +21,25 @@ def refs(objects: Iterable[Obj]) -> tuple[str, ...]:
     return tuple(ref_of(obj) for obj in objects)
 
 
+def merged(alike: Sequence[Finding]) -> Finding:
+    """The first, speaking for the subjects of all."""
+    return replace(alike[0], subjects=tuple(s for finding in alike for s in finding.subjects))
+
+
 def quote(message: str, most: int = 400) -> str:
     """Someone else's message, on one line of bounded length and with no full stop."""
-    words = " ".join(message[: 4 * most].split())
-    line = "".join(character for character in words if character.isprintable())
-    return line.rstrip(".") if len(line) <= most else line[: most - 1] + "…"
+    return _line(message, most).rstrip(".")
+
+
+def tidied(finding: Finding) -> Finding:
+    """Fit to print and to store, whatever was in the messages that it was made from."""
+    evidence = tuple(Evidence(each.object, _line(each.detail, 1000)) for each in finding.evidence)
+    return replace(finding, cause=_line(finding.cause, 1500), evidence=evidence)
+
+
+def _line(text: str, most: int) -> str:
+    line = "".join(filter(str.isprintable, " ".join(text[: 4 * most].split())))
+    return line if len(line) <= most else line[: most - 1] + "…"
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,98 @@
+"""`doctor`: what a cluster offers, before anything is launched on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from launcher.cluster.api import Api
+from launcher.diagnose.capacity import maintenance_of
+from launcher.diagnose.scene import grouped
+from launcher.drive.survey import take_survey
+from launcher.inspect.checkup import Checkup
+from launcher.inspect.rights import missing_rights
+from launcher.kube import kinds
+from launcher.kube.labels import CLIQUE
+from launcher.plan.fleet import Room, free_rooms
+from launcher.plan.survey import Survey
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
+from launcher.status import Rack, Tray
+from launcher.words import count, some
+
+
+def doctor(api: Api, namespace: str) -> Checkup:
+    """It changes nothing, and makes do with the rights it has."""
+    survey = take_survey(api, namespace, None)
+    snapshot = survey.snapshot
+    rooms = [room for room in free_rooms(snapshot).values() if room.rack or room.node.gpus]
+    runtimes = [each for each in RUNTIMES.values() if each.installed(survey)]
+    schedulers = [each for each in SCHEDULERS.values() if each.installed(survey)]
+    rooms.sort(key=lambda room: (room.rack or "", room.node.name))
+    counted = snapshot.nodes is not None and snapshot.occupants is not None
+    return Checkup(
+        namespace=namespace,
+        kubernetes=str(api.request("GET", "/version").get("gitVersion", "unknown")),
+        racks=tuple(
+            Rack(name, tuple(map(_tray, members)))
+            for name, members in grouped(rooms, lambda room: room.rack).items()
+        ),
+        gpus=None if snapshot.nodes is None else sum(room.node.gpus for room in rooms),
+        free_gpus=sum(room.free_gpus for room in rooms if room.usable) if counted else None,
+        domain_mode=survey.driver.mode if survey.driver else None,
+        runtimes=tuple(each.name for each in runtimes),
+        schedulers=tuple(each.name for each in schedulers),
+        autoscalers=survey.autoscalers,
+        missing_rights=tuple(missing_rights(api, namespace, api.served(), runtimes + schedulers)),
+        notes=(*_namespace_notes(api, namespace), *_notes(survey, rooms)),
+    )
+
+
+def _tray(room: Room) -> Tray:
+    if not room.usable:
+        return Tray(room.node.name, "out")
+    taken = any(occupant.gpus or occupant.claims for occupant in room.occupants)
+    return Tray(room.node.name, "taken" if taken else "free")
+
+
+def _namespace_notes(api: Api, namespace: str) -> Iterator[str]:
+    if api.may("get", kinds.NAMESPACE, None) and not api.get(kinds.NAMESPACE, namespace):
+        yield f"Namespace {namespace} does not exist."
+
+
+def _notes(survey: Survey, rooms: list[Room]) -> Iterator[str]:
+    snapshot = survey.snapshot
+    if survey.driver:
+        yield f"ComputeDomains are in {survey.driver.mode} mode: {survey.driver.reason}."
+    else:
+        yield "NVIDIA's DRA driver is not installed, so there is no multi-node NVLink."
+    if snapshot.nodes is None:
+        yield "Racks are not shown, as you may not read nodes."
+        return
+    if snapshot.occupants is None:
+        yield "Nodes that are shown as free may be taken, as you may not read everyone's pods."
+    if not rooms:
+        yield "No node has GPUs at present."
+    out = [room for room in rooms if not room.usable]
+    for state, alike in grouped(out, _why_out).items():
+        yield _about(alike, state)
+    if unracked := [room for room in rooms if room.rack is None]:
+        yield _about(unracked, f"with GPUs but no {CLIQUE} label")
+    if survey.driver and snapshot.channels is not None:
+        mute = [r for r in rooms if r.rack and r.usable and r.node.name not in snapshot.channels]
+        if mute:
+            yield _about(mute, "without a ComputeDomain channel")
+
+
+def _why_out(room: Room) -> str:
+    node = room.node
+    if work := maintenance_of(node):
+        return f"under NodeWright maintenance ({work})"
+    if not node.ready:
+        return "not ready"
+    taints = [str(taint) for taint in node.taints if taint.is_passing]
+    return "cordoned" if node.cordoned else f"with the taint {some(taints)}"
+
+
+def _about(rooms: Iterable[Room], state: str) -> str:
+    names = [room.node.name for room in rooms]
+    return f"{count(len(names), 'node')} {state}: {some(names)}."

@@ -1,0 +1,250 @@
+"""The timing rules of diagnosis, which a live cluster would take minutes to show."""
+
+from dataclasses import replace
+
+import pytest
+
+from launcher.diagnose import diagnose, explain_room
+from launcher.diagnose.verdicts import tallies
+from launcher.kube import kinds, labels
+from launcher.kube.nodes import Node, Taint
+from launcher.kube.objects import format_time, merge
+from launcher.kube.pods import Occupant
+from launcher.kube.resources import GPU
+from launcher.kube.snapshot import Snapshot
+
+T0 = 1_800_000_000
+SPEC = {"containers": [{"name": "main", "image": "w:1", "resources": {"limits": {GPU: 4}}}]}
+CLAIM = {"resourceClaims": [{"name": "channel", "resourceClaimTemplateName": "nvl"}]}
+
+
+def at(seconds):
+    return format_time(T0 + seconds)
+
+
+def pod(name, *, node="a-1", born=0, phase="Pending", container=None, spec=None, **patch):
+    state = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": at(born)}
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "train"}
+    made = kinds.POD.new(
+        name,
+        "ns",
+        metadata={"uid": name, "creationTimestamp": at(born), "ownerReferences": [owner]},
+        spec={**SPEC, "nodeName": node, **(spec or {})},
+        status={
+            "phase": phase,
+            "conditions": [scheduled],
+            "containerStatuses": [state | (container or {})],
+        },
+    )
+    return merge(made, patch)
+
+
+def event(name, reason, message, first=0, last=0, count=1, kind="Pod", uid=None):
+    return {
+        "metadata": {"name": "e"},
+        "involvedObject": {"kind": kind, "name": name, "uid": uid or name},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "firstTimestamp": at(first),
+        "lastTimestamp": at(last),
+        "count": count,
+    }
+
+
+def found(now, *pods, events=(), objects=None, **fields):
+    snapshot = Snapshot("ns", pods=pods, events=events, objects=objects or {}, **fields)
+    return [(f.code, f.waiting_helps) for f in diagnose(snapshot, T0 + now)]
+
+
+def racks(**sizes):
+    return {
+        f"{rack}-{n}": Node(f"{rack}-{n}", {labels.CLIQUE: rack}, {GPU: 4000, "pods": 110_000})
+        for rack, size in sizes.items()
+        for n in range(1, size + 1)
+    }
+
+
+def holding(*nodes):
+    return [Occupant("other", "Job/big", node, {GPU: 4000}) for node in nodes]
+
+
+BACKING_OFF = pod("p", container={"state": {"waiting": {"reason": "ImagePullBackOff"}}})
+
+
+def failed_pulls(answer, count, last):
+    return event("p", "Failed", f'Failed to pull image "w:1": {answer}', 0, last, count)
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([failed_pulls("not found", 1, 0)], []),
+        ([failed_pulls("not found", 2, 10)], [("image-pull", True)]),
+        ([failed_pulls("not found", 3, 30)], [("image-pull", False)]),
+        ([failed_pulls("i/o timeout", 4, 200)], [("image-pull", True)]),
+        ([failed_pulls("i/o timeout", 7, 700)], [("image-pull", False)]),
+        ([failed_pulls("i/o timeout", 4, 200), event("p", "Pulling", "", 0, 280)], []),
+        ([], [("image-pull", True)]),
+    ],
+)
+def test_pulls_are_judged_by_attempts_as_a_good_one_may_take_long(events, expected):
+    assert found(900, BACKING_OFF, events=events) == expected
+
+
+def crashing(name, restarts, began):
+    ended = {"exitCode": 1, "startedAt": at(began), "finishedAt": at(began + 1)}
+    waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
+    status = {"restartCount": restarts, "state": waiting, "lastState": {"terminated": ended}}
+    return pod(name, phase="Running", container=status)
+
+
+def running(name, began, **options):
+    state = {"state": {"running": {"startedAt": at(began)}}}
+    return pod(name, phase="Running", container=state, **options)
+
+
+@pytest.mark.parametrize(
+    ("restarts", "peer", "expected"),
+    [
+        (2, running("peer", 0), []),
+        (3, running("peer", 0), [("crash-loop", False)]),
+        (4, pod("peer"), []),
+        (4, running("peer", 70), []),
+        (6, pod("peer"), [("crash-loop", True)]),
+        (3, crashing("peer", 3, 65), [("crash-loop", False)]),
+    ],
+)
+def test_a_crash_counts_once_the_peers_were_there(restarts, peer, expected):
+    assert found(80, crashing("p", restarts, 60), peer) == expected
+
+
+def test_a_failure_that_a_later_pod_has_made_good_is_history():
+    killed = {"state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}
+    failed = pod("first", phase="Failed", container=killed)
+    assert found(60, failed) == [("out-of-memory", False)]
+    assert found(60, failed, running("second", 20, born=20)) == []
+
+
+def test_a_termination_message_goes_only_where_it_is_never_stored():
+    ended = {"exitCode": 1, "message": "token=hunter2"}
+    failed = pod("p", phase="Failed", container={"state": {"terminated": ended}})
+    [finding] = diagnose(Snapshot(pods=[failed]), T0)
+    assert finding.log == ("token=hunter2",)
+    assert "hunter2" not in str({**finding.to_dict(), "log": None})
+
+
+MOUNT = 'MountVolume.SetUp failed for volume "v" : secret "hf" not found'
+
+
+@pytest.mark.parametrize(
+    ("now", "events", "expected"),
+    [
+        (1, [event("p", "FailedMount", MOUNT)], [("missing-secret", True)]),
+        (60, [event("p", "FailedMount", MOUNT, last=31)], [("missing-secret", False)]),
+        (60, [event("p", "FailedMount", MOUNT)], [("missing-secret", True)]),
+        (60, [event("p", "FailedMount", MOUNT, last=31, uid="an earlier pod")], []),
+        (60, [event("p", "FailedMount", MOUNT, last=31), event("p", "Pulling", "", 40, 40)], []),
+        (900, [event("p", "FailedMount", MOUNT, last=31)], []),
+    ],
+)
+def test_an_event_does_not_outlive_its_fault(now, events, expected):
+    assert found(now, pod("p"), events=events) == expected
+
+
+def domain(ready, waiting, changed):
+    entries = [
+        {"name": f"a-{n}", "status": "Ready" if n in ready else "NotReady"}
+        for n in (*ready, *waiting)
+    ]
+    made = kinds.COMPUTE_DOMAIN.new(
+        "nvl",
+        metadata={"uid": "u", "managedFields": [{"time": at(changed)}]},
+        spec={"numNodes": len(entries), "channel": {"resourceClaimTemplate": {"name": "nvl"}}},
+        status={"status": "NotReady", "nodes": entries},
+    )
+    return {kinds.COMPUTE_DOMAIN: [made]}
+
+
+def test_daemons_that_join_steadily_are_not_stuck():
+    pods = [pod(f"p{n}", node=f"a-{n}", spec=CLAIM) for n in (1, 2, 3)]
+    assert found(480, *pods, objects=domain([1, 2], [3], changed=450)) == []
+    assert found(480, *pods, objects=domain([1, 2], [3], changed=300)) == [("domain-daemon", True)]
+
+
+def test_launchers_own_gate_is_no_finding_and_hides_others_until_it_is_lifted():
+    def gated(*gates):
+        return pod("p", node=None, spec={"schedulingGates": [{"name": g} for g in gates]})
+
+    assert found(3600, gated(labels.GATE)) == []
+    assert found(3600, gated("example.com/x", labels.GATE)) == []
+    assert found(3600, gated("example.com/x")) == [("scheduling-gate", True)]
+
+
+@pytest.mark.parametrize(
+    ("message", "last", "expected"),
+    [
+        ('failed calling webhook "x": connection refused', 300, True),
+        ('admission webhook "x" denied the request: no', 0, True),
+        ('admission webhook "x" denied the request: no', 60, False),
+        ('serviceaccount "x" not found', 1, True),
+        ('violates PodSecurity "baseline"', 0, False),
+    ],
+)
+def test_a_refusal_is_final_only_if_it_cannot_be_a_passing_one(message, last, expected):
+    job = kinds.JOB.new("train", metadata={"uid": "train"}, spec={"parallelism": 2})
+    events = [event("train", "FailedCreate", message, last=last, kind="Job")]
+    assert found(400, events=events, objects={kinds.JOB: [job]}) == [
+        ("admission-refused", expected)
+    ]
+
+
+def test_replicas_that_are_refused_alike_get_one_finding():
+    refused = {"type": "PodScheduled", "status": "False", "message": "0/1: 1 Insufficient gpu."}
+    pods = [
+        pod(
+            f"p{n}", node=None, status={"conditions": [refused]}, metadata={"ownerReferences": None}
+        )
+        for n in range(60)
+    ]
+    [finding] = diagnose(Snapshot(pods=pods, nodes=racks(a=1), occupants=holding("a-1")), T0)
+    assert (finding.code, len(finding.subjects)) == ("no-room", 60)
+
+
+def room(pods, nodes, occupants=(), spec=SPEC, one_rack=True):
+    snapshot = Snapshot(nodes=nodes, occupants=occupants)
+    return explain_room(spec, pods, snapshot, one_rack=one_rack, what="decode-0")
+
+
+def test_room_is_explained_with_its_numbers_and_its_holders():
+    finding = room(4, racks(a=4, b=4), holding("a-1", "b-1", "b-2"))
+    assert finding.code == "fleet-fragmented"
+    assert "needs 4 nodes of 4 GPUs in one rack, but the best rack, a, has 3 free" in finding.cause
+    assert "Job/big in other (1 node)" in finding.cause
+    assert room(4, racks(a=4), holding("a-1")).code == "rack-full"
+    assert room(9, racks(a=4, b=4), one_rack=False).code == "no-room"
+
+
+def test_a_taint_is_blamed_only_if_lifting_it_would_be_enough():
+    nodes = racks(a=3)
+    nodes["a-3"] = replace(nodes["a-3"], taints=(Taint("broken", "", "NoSchedule"),))
+    assert room(3, nodes).code == "untolerated-taint"
+    assert room(3, nodes, holding("a-1")).code == "rack-full"
+
+
+@pytest.mark.parametrize("nodes", [None, {}, racks(a=1), racks(a=9)])
+@pytest.mark.parametrize("spec", [SPEC, SPEC | {"nodeSelector": {"pool": "none"}}])
+def test_pods_that_do_not_exist_yet_may_always_wait(nodes, spec):
+    assert room(4, nodes, spec=spec).waiting_helps
+
+
+def test_the_schedulers_message_is_read_without_its_preemption_half():
+    message = (
+        "0/9 nodes are available: 6 Insufficient nvidia.com/gpu, 3 node(s) had untolerated taint "
+        "{a: b}. no new claims to deallocate, preemption: 0/9 nodes are available: 9 No victims."
+    )
+    assert tallies(message) == {
+        "Insufficient nvidia.com/gpu": 6,
+        "node(s) had untolerated taint {a: b}": 3,
+    }
