@@ -75,6 +75,7 @@ def test_json_and_stdin_give_the_same_workload(read, monkeypatch):
     workload = read(SERVICE + "env: {A: 🚀, B: 1.10}")
     text = json.dumps(to_document(workload), indent="\t").replace('"1.10"', "1.10")
     assert read(text, file="w.json") == workload
+    assert read(text[:-1] + ',"start_deadline": 7.2e+03}', file="w.json").start_deadline == 7200
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     assert load("-") == workload
 
@@ -110,6 +111,10 @@ def test_anchors_and_merge_keys_work(read):
         (SERVICE + "  gpus: 4", ":11: 'gpus' is already set on line 8"),
         (SERVICE + "  tp: 3", ":7: decode: tp × pp × dp is 3"),
         (SERVICE + "\tport: 1", "Indent with spaces"),
+        (SERVICE.replace("name: ", "name:\xa0"), ":3: not valid YAML"),
+        (SERVICE.replace("name: ", "name:\xa0"), "Replace the no-break space"),
+        (f"```yaml\n{SERVICE}```", "Remove the Markdown fence"),
+        (SERVICE + "env: {A: null}", ':11: env.A: should be text; write "null" in quotes'),
         (SERVICE + "env: {A: {{x}}}", ":11: a key must be text"),
         (SERVICE + "env: {A: 'x\n\n", "that starts on line 11"),
         (SERVICE + "env: {A: \x1b}", ":11: YAML cannot hold the character '\\x1b'"),

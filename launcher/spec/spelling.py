@@ -58,7 +58,9 @@ def as_value(node: Node, path: FieldPath) -> Any:
             for key, item in node.value.items()
             if item.value is not None or field in TEXT_MAPS
         }
-    if node.value is None and not (field in TEXT_MAPS + _TEXT_LISTS and field != path[-1]):
+    # As an env value or an argument, `~` and nothing at all are text, but `null` is ambiguous.
+    is_text = field in TEXT_MAPS + _TEXT_LISTS and field != path[-1]
+    if node.value is None and not (is_text and node.spelling in ("", "~")):
         return None
     if field == "frontend" and node.value is False:
         return False

@@ -28,7 +28,7 @@ _SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
 def parse_duration(value: Any) -> float:
     """Seconds, from a number, a timedelta or text such as `90s`, `30m` or `1h30m`."""
     text = str(value.total_seconds() if isinstance(value, timedelta) else value).strip().lower()
-    if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
+    if re.fullmatch(r"\d{1,12}(\.\d+)?(e-\d+|e\+?0*\d)?", text) and float(text) < 1e12:
         return float(text)
     if re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text):
         return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_DURATION_PART, text))
@@ -36,6 +36,8 @@ def parse_duration(value: Any) -> float:
 
 
 def _as_text(value: Any) -> Any:
+    if value is None:
+        raise ValueError('should be text; write "null" in quotes, or "" for none')
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value

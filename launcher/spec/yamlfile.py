@@ -39,6 +39,12 @@ _WORDS = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
+_SLIPS = (
+    (r" *\t", "Indent with spaces, not tabs."),
+    (r" *```", "Remove the Markdown fence."),
+    (r" *//", "A comment starts with `#`, and JSON has none."),
+    (r"(?:[^:]*:| *-?)\xa0", "Replace the no-break space with a plain one."),
+)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}\n]|[^][{}\s,:"]+')
 
 
@@ -114,10 +120,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
         return InvalidInput(f"{source}:{line}: {_TOO_DEEP}")
     if error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
-    if re.match(r" *\t", lines[line - 1]):
-        fix = "Indent with spaces, not tabs."
-    else:
-        fix = "Check the indentation, and put text with `: `, `#` or brackets in quotes."
+    fix = "Check the indentation, and put text with `: `, `#` or brackets in quotes."
+    # The parser notices some slips only a line or two later.
+    for number in range(max(line - 2, 1), line + 1):
+        for pattern, advice in _SLIPS:
+            if re.match(pattern, lines[number - 1]):
+                line, fix = number, advice
     return InvalidInput(f"{source}:{line}: not valid YAML: {printable(problem)}. {fix}")
 
 
