@@ -12,7 +12,7 @@ def phase_of(turn: Turn) -> Phase:
     launch, roll = turn.launch, turn.roll
     if launch.outcome:
         return Phase.STOPPED if launch.outcome == "Deleting" else Phase(launch.outcome)
-    behind = [replica for replica in launch.replicas.values() if not roll.of(replica).is_ready]
+    behind = [replica for replica in launch.replicas.values() if not turn.is_up(replica)]
     base = [replica for replica in behind if replica.gang == BASE]
     if base:
         return Phase.STARTING if roll.all_bound(base) else Phase.WAITING
@@ -25,7 +25,7 @@ def phase_of(turn: Turn) -> Phase:
 
 def is_settled(turn: Turn) -> bool:
     """Whether nothing that is not Ready is on its way to being so."""
-    behind = [r for r in turn.launch.replicas.values() if not turn.roll.of(r).is_ready]
+    behind = [r for r in turn.launch.replicas.values() if not turn.is_up(r)]
     return not any(_under_way(turn, behind))
 
 

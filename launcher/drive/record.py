@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import gzip
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -27,6 +27,7 @@ FORMAT = "1"
 _WORKLOAD, _STATE, _PACKED_STATE = "workload.json", "state.json", "state.json.gz"
 _PLAIN_BYTES = 64 * 1024
 """A larger state is compressed, so that the largest allowed run fits in its ConfigMap."""
+_REASONS = 8
 _NOT_STATE = ("namespace", "name", "workload", "shapes")
 
 
@@ -56,6 +57,11 @@ def _adapters() -> dict[str, TypeAdapter[Any]]:
 
 def encode(launch: Launch, *, with_workload: bool = True) -> Obj:
     """The ConfigMap's content, as a merge patch."""
+    # Thousands of gangs can fail at once, and a few of their reasons tell the story.
+    explained = [gang for gang in launch.gangs.values() if gang.why]
+    if surplus := sorted(explained, key=lambda gang: not gang.parked)[_REASONS:]:
+        launch = launch.copy()
+        launch.put(*(replace(gang, why=None) for gang in surplus))
     state = {
         name: adapter.dump_python(getattr(launch, name), mode="json", exclude_defaults=True)
         for name, adapter in _adapters().items()

@@ -149,7 +149,7 @@ def _replica_status(
     return ReplicaStatus(
         role=replica.role,
         index=replica.index,
-        state=state or _replica_state(launch, replica, turnout),
+        state=state or _replica_state(turn, replica, turnout),
         pods=turnout.expected,
         gpus=launch.shapes[replica.role].replica_gpus,
         rack=found or (seat.rack if seat else None),
@@ -159,7 +159,8 @@ def _replica_status(
     )
 
 
-def _replica_state(launch: Launch, replica: Replica, turnout: Turnout) -> State:
+def _replica_state(turn: Turn, replica: Replica, turnout: Turnout) -> State:
+    launch = turn.launch
     match launch.outcome:
         case "Succeeded":
             return "succeeded"
@@ -173,7 +174,7 @@ def _replica_state(launch: Launch, replica: Replica, turnout: Turnout) -> State:
         return "waiting"
     if replica.stage == "held":
         return "gated"
-    if turnout.is_ready:
+    if turn.is_up(replica):
         return "ready"
     if not turnout.is_bound:
         return "scheduling"

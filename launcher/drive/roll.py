@@ -95,9 +95,6 @@ class Roll:
     def all_bound(self, replicas: Iterable[Replica]) -> bool:
         return all(self.of(replica).is_bound for replica in replicas)
 
-    def all_ready(self, replicas: Iterable[Replica]) -> bool:
-        return all(self.of(replica).is_ready for replica in replicas)
-
     @cached_property
     def open_domains(self) -> set[int]:
         """Domains whose claim template exists and is theirs: pods may be created for these."""

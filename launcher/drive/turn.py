@@ -15,6 +15,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.plan.floor import Floor
 from launcher.plan.launch import Launch, Replica
 from launcher.plan.quota import Budget
+from launcher.plan.shapes import TRAINER
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 from launcher.render.stack import Runtime, Scheduler
@@ -42,6 +43,12 @@ class Turn:
     @property
     def pins(self) -> bool:
         return self.launch.choices.placer == "launcher"
+
+    def is_up(self, replica: Replica) -> bool:
+        """Whether it is Ready, or is a training segment whose pods are finishing."""
+        turnout = self.roll.of(replica)
+        winding_down = replica.role == TRAINER and replica.served and turnout.is_bound
+        return turnout.is_ready or bool(winding_down)
 
     def is_senior(self, rival: Occupant) -> bool:
         """Whether another launch goes first: by priority, then by its first submit."""

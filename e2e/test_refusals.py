@@ -1,0 +1,55 @@
+"""What is known beforehand stops a launch before any object exists."""
+
+import pytest
+
+from e2e.runs import contents, service, training
+from launcher import Refused, Secret, Volume
+from launcher.kube import kinds
+
+QUOTA = {"hard": {"requests.nvidia.com/gpu": "16"}}
+
+CASES = {
+    "never-fits": (
+        service(decode_nodes=7),
+        "needs 7 nodes of 4 GPUs in one rack.*room for 6.*gpus=24",
+    ),
+    "quota-exceeded": (training(nodes=5), "needs 20 of requests.nvidia.com/gpu.*allows 16"),
+    "missing-secret": (
+        service(secrets=[Secret(name="hf", key="tokn")]),
+        "no key tokn; it has token",
+    ),
+    "missing-volume": (service(model_cache="weights"), "weights does not exist"),
+    "missing-storage-class": (
+        service(volumes=[Volume(claim="v", mount="/v", size="1Gi", storage_class="fast")]),
+        "no storage class fast",
+    ),
+    "volume-access-mode": (
+        service(volumes=[Volume(claim="v", mount="/v", size="1Gi", access_mode="ReadWriteOnce")]),
+        "4 pods use it",
+    ),
+    "admission-refused": (service(priority_class="urgent"), "no PriorityClass with name urgent"),
+    "selector-mismatch": (service(node_selector={"pool": "b200"}), "pool"),
+    "name-taken": (service("web"), "Service/web-api already exists"),
+    "unsupported-stack": (service(runtime="lws"), "LeaderWorkerSet"),
+}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_refused_with_nothing_created(code, sandbox, api, namespace, launcher):
+    workload, message = CASES[code]
+    sandbox.add_rack("a", 6)
+    api.create(kinds.SECRET.new("hf", namespace, stringData={"token": "s3cret"}))
+    api.create(kinds.SERVICE.new("web-api", namespace, spec={"ports": [{"port": 80}]}))
+    if code == "quota-exceeded":
+        api.create(kinds.RESOURCE_QUOTA.new("gpus", namespace, spec=QUOTA))
+    before = contents(api, namespace)
+    with pytest.raises(Refused, match=message) as refusal:
+        launcher.submit(workload)
+    assert (refusal.value.code, refusal.value.exit_code) == (code, 1)
+    assert contents(api, namespace) == before
+
+
+def test_a_misspelt_field_in_a_pod_patch_is_refused_by_strict_validation(sandbox, launcher):
+    sandbox.add_rack("a", 4)
+    with pytest.raises(Refused, match="unknown field.*hostNetwrk"):
+        launcher.preflight(service(pod_patch={"spec": {"hostNetwrk": True}}))
