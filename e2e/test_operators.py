@@ -290,6 +290,23 @@ class TestGrove(EveryRuntime):
 class TestDynamo(EveryRuntime):
     runtime = "dynamo"
 
+    def test_an_image_without_a_version_needs_one_named(self, installed, api, launcher):
+        workload = contract.service(runtime="dynamo", image="sglang:latest")
+        assert any("dynamo-runtime-version" in note for note in launcher.plan(workload).notes)
+        with pytest.raises(ApiError, match="runtimeVersionOverride is required"):
+            api.create(launcher.render(workload)[-1], dry_run=True)
+        named = workload.model_copy(update={"annotations": {"dynamo-runtime-version": "1.3.1"}})
+        api.create(launcher.render(named)[-1], dry_run=True)
+
+    def test_a_failed_deployment(self, installed, stacks, api, namespace, cause):
+        stacks.stop()
+        api.create(operators.DYNAMO_BETA.new("model", namespace, spec={}))
+        ready = {"type": "Ready", "status": "False", "message": 'queue "dynamo" not found'}
+        status = {"status": {"state": "failed", "conditions": [ready]}}
+        api.patch(operators.DYNAMO_BETA, "model", namespace, status, subresource="status")
+        finding = cause("dynamographdeployment/model", "operator-error")
+        assert 'queue "dynamo" not found' in finding.cause
+
     @pytest.mark.parametrize("version", ["v1beta1", "v1alpha1"])
     def test_the_operator_makes_the_pods_that_were_asked_for(
         self, sandbox, stacks, api, namespace, launcher, version
@@ -322,19 +339,14 @@ class TestDynamo(EveryRuntime):
             volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
             assert volumes[mounts["/dev/shm"]]["emptyDir"]["sizeLimit"] == "800Gi"
             assert "configMap" in volumes[mounts["/etc/engine.yaml"]]
+        [frontend] = map(
+            main_container, api.list(kinds.POD, namespace, labels=f"{labels.ROLE}=frontend")
+        )
+        assert frontend["command"] + frontend["args"] == ["python3", "-m", "dynamo.frontend"]
         # They carry the pods' labels, but are the operator's.
         services = {name_of(each): each for each in api.list(kinds.SERVICE, namespace)}
         launcher.submit(workload, **QUIET)
         assert api.get(kinds.SERVICE, "r1-frontend", namespace) == services["r1-frontend"]
-
-    def test_a_failed_deployment(self, installed, stacks, api, namespace, cause):
-        stacks.stop()
-        api.create(operators.DYNAMO_BETA.new("model", namespace, spec={}))
-        ready = {"type": "Ready", "status": "False", "message": 'queue "dynamo" not found'}
-        status = {"status": {"state": "failed", "conditions": [ready]}}
-        api.patch(operators.DYNAMO_BETA, "model", namespace, status, subresource="status")
-        finding = cause("dynamographdeployment/model", "operator-error")
-        assert 'queue "dynamo" not found' in finding.cause
 
 
 def replicated(name, pods, replicas=1, **options):

@@ -1,7 +1,7 @@
 """Dynamo's operator on Grove: a DynamoGraphDeployment becomes a PodCliqueSet and Services.
 
 Upstream's CRD is not at hand, so the schema here is written from its Go types. Of the engines'
-multi-node flags, only SGLang's are added.
+multi-node flags, only SGLang's are added, and only to a direct Python command.
 """
 
 import re
@@ -163,7 +163,8 @@ def _pod_spec(dgd, component, *, is_worker):
     frontend = component["type"] == "frontend"
     port = 8000 if frontend else 9090
     main = {
-        "command": ["python3", "-m", "dynamo.frontend"] if frontend else ["/bin/sh", "-c"],
+        "command": ["python3"] if frontend else ["/bin/sh", "-c"],
+        **({"args": ["-m", "dynamo.frontend"]} if frontend else {}),
         "ports": [{"name": "http" if frontend else "system", "containerPort": port}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": port}},
         "livenessProbe": {"httpGet": {"path": "/live", "port": port}},
@@ -178,7 +179,8 @@ def _pod_spec(dgd, component, *, is_worker):
     main["env"] = [entry for _, entry in sorted({e["name"]: e for e in env}.items())]
     if is_worker:
         main = {key: value for key, value in main.items() if key not in PROBES}
-    if _nodes(component) > 1 and dgd["spec"].get("backendFramework") == "sglang":
+    is_sglang = dgd["spec"].get("backendFramework") == "sglang" and "python" in main["command"][0]
+    if is_sglang and _nodes(component) > 1:
         name = component["name"].lower()
         leader = f"$(GROVE_PCSG_NAME)-$(GROVE_PCSG_INDEX)-{name}-ldr-0.$(GROVE_HEADLESS_SERVICE)"
         rank = "$((GROVE_PCLQ_POD_INDEX + 1))" if is_worker else "0"
@@ -230,6 +232,7 @@ def _crd(kind, version):
         service = fields(
             componentType=text,
             subComponentType=text,
+            runtimeVersionOverride=text,
             sharedMemory=fields(disabled=flag, size=text),
             resources=fields(requests=amounts, limits=amounts, claims=list_of(fields(name=text))),
             extraPodMetadata=metadata,

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from launcher.findings import Finding
 from launcher.kube import operators
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import labels_of, merge
+from launcher.kube.objects import dig, labels_of, merge
 from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.resources import GPU
 from launcher.plan.choices import Choices
@@ -29,6 +29,8 @@ from launcher.spec.workloads import AnyWorkload, Disaggregated
 _API = "dynamo-api"
 _MAX_COMPONENTS = 25
 _RANK = "LAUNCHER_NODE_RANK"
+_VERSION = "dynamo-runtime-version"
+"""The annotation by which users give the version of an image whose tag does not."""
 _VERSIONED_IMAGE = re.compile(r":v?\d+\.\d+\.\d+[^:/]*(@.*)?$")
 
 
@@ -48,10 +50,10 @@ class Dynamo(Runtime):
             f"One DynamoGraphDeployment ({kind.api_version}) holds the run, so every replica is "
             "in the base gang."
         ]
-        if unversioned := [s.role for s in shapes if not _VERSIONED_IMAGE.search(_image(s))]:
+        if unversioned := [shape.role for shape in shapes if not _has_version(shape)]:
             notes.append(
                 f"The image of {unversioned[0]} has no tag like 1.2.3, which newer Dynamo "
-                "operators refuse."
+                f'operators refuse unless you set annotations={{"{_VERSION}": "1.2.3"}}.'
             )
         return Setup(
             options={_API: kind.api_version},
@@ -99,8 +101,10 @@ def _kind(choices: Choices) -> Kind:
     return DYNAMO_ALPHA if choices.options.get(_API) == DYNAMO_ALPHA.api_version else DYNAMO_BETA
 
 
-def _image(shape: Shape) -> str:
-    return str(main_container({"spec": shape.pod_specs[0]}).get("image"))
+def _has_version(shape: Shape) -> bool:
+    template = shape.patched(shape.template(), leader=True)
+    tagged = _VERSIONED_IMAGE.search(main_container(template).get("image", ""))
+    return bool(tagged or dig(template, "metadata", "annotations", _VERSION))
 
 
 def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> Iterator[Finding]:
@@ -166,7 +170,21 @@ def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
         template = merge(template, {"spec": {"containers": [no_rank]}})
     if any(m["mountPath"] == "/dev/shm" for m in main_container(template).get("volumeMounts", ())):
         component["sharedMemorySize"] = "0"  # or the operator puts its own 8Gi there instead
-    return component | {"podTemplate": template}
+    if version := dig(template, "metadata", "annotations", _VERSION):
+        component["runtimeVersionOverride"] = version
+    return component | {
+        "podTemplate": _with_args(template) if replica.role == "frontend" else template
+    }
+
+
+def _with_args(template: Obj) -> Obj:
+    """The operator gives a frontend with no `args` `-m dynamo.frontend`, whatever its command."""
+    main = main_container(template)
+    if main.get("args") or not (words := main.get("command")):
+        return template
+    program, *args = words if len(words) > 1 else ["env", *words]
+    changes = {"name": CONTAINER, "command": [program], "args": args}
+    return merge(template, {"spec": {"containers": [changes]}})
 
 
 def _alpha_service(component: Obj) -> Obj:
@@ -180,6 +198,7 @@ def _alpha_service(component: Obj) -> Obj:
         "subComponentType": None if role == "frontend" else role,
         "replicas": 1,
         "multinode": component.get("multinode"),
+        "runtimeVersionOverride": component.get("runtimeVersionOverride"),
         "sharedMemory": {"disabled": True} if "sharedMemorySize" in component else None,
         "resources": {
             key: value if key == "claims" else _alpha_amounts(value)
