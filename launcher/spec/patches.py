@@ -3,13 +3,14 @@ the API server judges the rest in a dry run."""
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
 from launcher.kube import labels
 from launcher.kube.resources import parse_quantity
-from launcher.spec.values import MAX_DEPTH
+from launcher.spec.values import MAX_DEPTH, storable
 
 _AMOUNTS = {"*": parse_quantity}
 _CONTAINER = {
@@ -56,10 +57,14 @@ def _plain_json(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
-        return {str(key): _plain_json(item, depth + 1) for key, item in value.items()}
+        return {storable(str(key)): _plain_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain_json(item, depth + 1) for item in value]
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"holds {value}, which JSON cannot carry")
+    if value is None or isinstance(value, int | float):
         return value
     raise ValueError(f"holds a {type(value).__name__}; use only dicts, lists, text and numbers")
 

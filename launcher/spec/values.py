@@ -49,7 +49,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError("holds a NUL or a broken character, which a pod cannot be given")
     return text
@@ -82,7 +82,7 @@ Positive = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_boolea
 Duration = Annotated[
     float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})
 ]
-Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_storable), _SCALAR]
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(storable), _SCALAR]
 Quantity = Annotated[Text, AfterValidator(_quantity)]
 Image = Annotated[str, AfterValidator(_matching(r"[!-~]{1,512}", "an image name has no spaces"))]
 
