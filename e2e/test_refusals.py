@@ -51,5 +51,5 @@ def test_refused_with_nothing_created(code, sandbox, api, namespace, launcher):
 
 def test_a_misspelt_field_in_a_pod_patch_is_refused_by_strict_validation(sandbox, launcher):
     sandbox.add_rack("a", 4)
-    with pytest.raises(Refused, match="unknown field.*hostNetwrk"):
+    with pytest.raises(Refused, match=r"unknown field.*hostNetwrk"):
         launcher.preflight(service(pod_patch={"spec": {"hostNetwrk": True}}))

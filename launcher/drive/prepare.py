@@ -45,7 +45,13 @@ def refuse(finding: Finding | None) -> None:
 
 def _route(workload: AnyWorkload, survey: Survey) -> str:
     if workload.autoscaler == "auto":
-        return next((name for name, route in ROUTES.items() if route.installed(survey)), "none")
+        usable = (
+            name
+            for name, route in ROUTES.items()
+            if route.installed(survey)
+            and not any(kind in survey.forbidden for kind in route.creates(Choices()))
+        )
+        return next(usable, "none")
     needed = ROUTES[workload.autoscaler].requires if workload.autoscaler in ROUTES else ()
     if needed and not survey.offline and not any(kind in survey.served for kind in needed):
         cause = f'autoscaler="{workload.autoscaler}" needs {needed[0].name}, which is not served.'

@@ -12,6 +12,7 @@ from launcher.drive.autoscalers import ROUTES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CLIQUE
+from launcher.plan.choices import Choices
 from launcher.plan.survey import Driver, Survey
 from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
 from launcher.render.runtimes import RUNTIMES
@@ -41,6 +42,8 @@ def take_survey(
         has_driver = kinds.COMPUTE_DOMAIN in served
         mode = pool.submit(detect.domain_mode, api, namespace) if has_driver else None
         listed = {kind: pool.submit(read, kind) for kind in reads}
+        needed = {k for c in installed for k in c.creates(Choices()) if k in served}
+        rights = {kind: pool.submit(api.may, "create", kind, namespace) for kind in needed}
         observer.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
         snapshot = observer.snapshot(workload.topology_key if workload else CLIQUE)
         autoscalers = detect.autoscalers(api, namespace, served, (snapshot.nodes or {}).values())
@@ -53,6 +56,7 @@ def take_survey(
             served=served,
             driver=Driver(*mode.result()) if mode else None,
             autoscalers=autoscalers,
+            forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)
             and kinds.WORKER_METADATA in served
             and all(pool.map(lambda right: api.may(*right, namespace), _discovery_rights())),

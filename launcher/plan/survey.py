@@ -29,5 +29,7 @@ class Survey:
     """Those seen at work: `cluster-autoscaler`, `karpenter`."""
     may_discover: bool = False
     """Whether Dynamo's Kubernetes discovery can be set up: its CRD and the rights exist."""
+    forbidden: Collection[Kind] = ()
+    """Of the kinds that installed stacks need made, those that the caller may not create."""
     offline: bool = False
     """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""

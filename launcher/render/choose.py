@@ -93,6 +93,9 @@ def _try(
     if isinstance(workload, Disaggregated) and workload.engine and not runtime.brings_discovery:
         choices = _with_discovery(workload, choices, survey)
     for component in (runtime, scheduler):
+        if denied := [k.name for k in component.creates(choices) if k in survey.forbidden]:
+            cause = f"{component.name} needs {some(denied)} objects, which you may not create."
+            return Finding("unsupported-stack", cause, "Ask for that right.", False)
         setup = component.configure(workload, choices, survey)
         if setup.refusals:
             return setup.refusals[0]
