@@ -173,6 +173,15 @@ def test_daemons_that_join_steadily_are_not_stuck():
     assert found(480, *pods, objects=domain([1, 2], [3], changed=300)) == [("domain-daemon", True)]
 
 
+def test_daemons_that_all_stall_are_reported_though_the_domain_expects_more_nodes():
+    objects = domain([], [1, 2], changed=0)
+    objects[kinds.COMPUTE_DOMAIN][0]["spec"]["numNodes"] = 4
+    ours = {"labels": {labels.RUN: "r"}}
+    pods = [pod(f"p{n}", node=f"a-{n}", spec=CLAIM, metadata=ours) for n in (1, 2)]
+    assert found(60, *pods, objects=objects) == []
+    assert found(3600, *pods, objects=objects) == [("domain-daemon", True)]
+
+
 def test_launchers_own_gate_is_no_finding_and_hides_others_until_it_is_lifted():
     def gated(*gates):
         return pod("p", node=None, spec={"schedulingGates": [{"name": g} for g in gates]})

@@ -89,12 +89,15 @@ def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
     if len(scene.unexplained(pods)) < len(pods):
         return None
     wanted = _wanted(domain)
-    if bound and wanted != len(bound) and _at_barrier(scene, bound, joined):
-        if wanted > len(bound) and len(bound) < len(pods):
-            return _waits_on_gates(domain, pods, wanted)
-        if wanted > len(bound) or (wanted and not joined):
-            return _wrong_size(scene, domain, pods, wanted)
-    return _stalled(scene, domain, bound, late) if late else None
+    if bound and wanted not in (0, len(bound)) and _at_barrier(scene, bound, joined):
+        complete = len(bound) == len(pods)
+        finding = _wrong_size(scene, domain, pods) if complete else _waits_on_gates(domain, pods)
+        if finding:
+            return finding
+    unplaced = any(not node_of(pod) and not gates_of(pod) for pod in pods)
+    if not late or (unplaced and not joined):
+        return None  # at a barrier, whatever keeps that pod off a node is the cause
+    return _stalled(scene, domain, bound, late)
 
 
 def _at_barrier(scene: Scene, bound: list[Obj], joined: set[str | None]) -> bool:
@@ -108,11 +111,11 @@ def _at_barrier(scene: Scene, bound: list[Obj], joined: set[str | None]) -> bool
     return not joined and (refused or waited >= _HELD_AFTER)
 
 
-def _waits_on_gates(domain: Obj, pods: list[Obj], wanted: int) -> Finding | None:
+def _waits_on_gates(domain: Obj, pods: list[Obj]) -> Finding | None:
     gated = [pod for pod in pods if set(gates_of(pod)) - {labels.GATE}]
-    if not gated:
-        return None  # whatever keeps the other pods off a node is the cause
-    bound = sum(1 for pod in pods if node_of(pod))
+    bound, wanted = sum(1 for pod in pods if node_of(pod)), _wanted(domain)
+    if not gated or bound > wanted:
+        return None
     gates = some(sorted({gate for pod in gated for gate in gates_of(pod)} - {labels.GATE}))
     return Finding(
         "domain-waits-on-gate",
@@ -127,7 +130,8 @@ def _waits_on_gates(domain: Obj, pods: list[Obj], wanted: int) -> Finding | None
     )
 
 
-def _wrong_size(scene: Scene, domain: Obj, pods: list[Obj], wanted: int) -> Finding | None:
+def _wrong_size(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
+    wanted = _wanted(domain)
     # launcher counts right, so the rest of its pods are on their way.
     if is_launched(pods[0]) or scene.now - max(map(created, pods)) < _MEMBERS_MADE_WITHIN:
         return None
@@ -144,8 +148,6 @@ def _wrong_size(scene: Scene, domain: Obj, pods: list[Obj], wanted: int) -> Find
 
 
 def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Finding | None:
-    if not any(map(has_begun, bound)) and len(late) == len(bound) < _wanted(domain):
-        return None  # at a barrier, the daemons wait for the nodes that are still to come
     quiet = scene.now - max(_status_written(domain), *map(scheduled_at, bound))
     if quiet >= _DAEMON_STALLED_AFTER and not _status_written(domain):
         quiet = min(quiet, scene.now - max(map(started_at, bound)))
@@ -155,14 +157,16 @@ def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Fi
     # At a barrier every daemon waits for the one that has not even registered.
     culprits = [pod for pod in late if node_of(pod) not in listed] or late
     nodes = sorted({node_of(pod) or "" for pod in culprits})
+    absent = max(_wanted(domain) - len(bound), 0) if len(late) == len(bound) else 0
     return Finding(
         "domain-daemon",
         f"The IMEX daemon of ComputeDomain {name_of(domain)} is not ready on {some(nodes, 6)}: "
         f"{len(bound) - len(late)} of {count(len(bound), 'node')} are ready, and none has "
-        f"joined for {duration(quiet)}.",
+        f"joined for {duration(quiet)}."
+        + (f" In barrier mode they wait for the {absent} that have no pod yet." if absent else ""),
         f"Ask an administrator for the log of computedomain-daemon-{domain['metadata'].get('uid')} "
         "there. One possible cause is that the host runs its own nvidia-imex service.",
-        quiet < _DAEMON_GIVEN_UP_AFTER or any(map(has_begun, late)),
+        quiet < _DAEMON_GIVEN_UP_AFTER or absent > 0 or any(map(has_begun, late)),
         (
             _summary(domain),
             *(

@@ -50,7 +50,9 @@ class Need:
         amount = count(self.pods, f"more {unit}" if self.placed else unit)
         each = f" of {count(self.gpus, 'GPU')}" if self.gpus else ""
         where = " in one rack" if self.one_rack else ""
-        return f"{self.what} needs {'' if whole else 'room for '}{amount}{each}{where}", unit
+        # A phrase opens the sentence with a capital; a name is left as it is.
+        what = self.what[0].upper() + self.what[1:] if " " in self.what else self.what
+        return f"{what} needs {'' if whole else 'room for '}{amount}{each}{where}", unit
 
 
 def explain_room(

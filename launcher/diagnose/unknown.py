@@ -47,7 +47,7 @@ def findings(scene: Scene) -> Iterator[Finding]:
         pods, clue = [pod for pod, _ in group], group[0][1]
         yield Finding(
             "unknown",
-            f"{who(pods)} cannot start, and the cause is unknown to launcher. "
+            f"{who(pods)} cannot run, and the cause is unknown to launcher. "
             f"Kubernetes says: {clue.detail}.",
             f"`kubectl describe -n {scene.snapshot.namespace} {ref_of(pods[0]).lower()}` "
             "shows more.",

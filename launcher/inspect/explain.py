@@ -11,14 +11,14 @@ from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
 from launcher.diagnose import diagnose
 from launcher.diagnose.containers import last_exit
-from launcher.diagnose.scene import has_begun
+from launcher.diagnose.scene import created, has_begun
 from launcher.diagnose.words import quote
 from launcher.findings import Evidence, Finding
 from launcher.inspect.family import Family, find_family
 from launcher.inspect.gather import gather
 from launcher.inspect.reader import Reader
 from launcher.kube import kinds
-from launcher.kube.kinds import Obj
+from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, is_deleting, name_of, ref_of
 from launcher.kube.pods import gates_of, is_finished, is_ready, node_of, phase_of
 from launcher.kube.snapshot import Snapshot
@@ -27,6 +27,7 @@ from launcher.words import count, some
 
 _ENDED_BY_ITSELF = ("crash-loop", "out-of-memory", "container-failed")
 _DONE = ("Complete", "Completed", "Succeeded")
+_OPERATOR_ACTS_WITHIN = 10.0
 _LOG_LINES = 20
 _LOG_BYTES = 16384
 
@@ -36,7 +37,8 @@ def why(api: Api, namespace: str, subject: str) -> Diagnosis:
     reader = Reader(api, namespace)
     family = find_family(reader, subject)
     snapshot = gather(reader, family)
-    findings = _concerning(family, diagnose(snapshot, api.now())) or _no_pods(family, snapshot)
+    now = api.now()
+    findings = _concerning(family, diagnose(snapshot, now)) or _no_pods(family, snapshot, now)
     summary = f"{_tally(family.pods or list(snapshot.pods))} {_skipped(reader)}".strip()
     findings = [_with_log(api, finding, snapshot) for finding in findings]
     return Diagnosis(family.ref, namespace, summary, tuple(findings))
@@ -50,9 +52,11 @@ def _concerning(family: Family, findings: list[Finding]) -> list[Finding]:
     return own or (findings if held else [])
 
 
-def _no_pods(family: Family, snapshot: Snapshot) -> list[Finding]:
+def _no_pods(family: Family, snapshot: Snapshot, now: float) -> list[Finding]:
     """An operator that has made nothing may have said why, in its own way."""
     if snapshot.pods or not family.head or dig(family.head, "spec", "replicas") == 0:
+        return []
+    if now - created(family.head) < _OPERATOR_ACTS_WITHIN:
         return []
     if any(c.get("type") in _DONE and c.get("status") == "True" for c in _conditions(family.head)):
         return []
@@ -68,7 +72,8 @@ def _no_pods(family: Family, snapshot: Snapshot) -> list[Finding]:
         for event in snapshot.events
         if event.get("type") == "Warning" and event["involvedObject"].get("uid") in members
     ]
-    if not evidence and family.head.get("status"):
+    is_custom = "." in Kind.of(family.head).group
+    if not evidence and (family.head.get("status") or not is_custom):
         return []
     said = f"It says: {evidence[0].detail}." if evidence else "No controller has given it a status."
     return [

@@ -15,7 +15,7 @@ from launcher.render.stack import Component
 _WATCH = ("list", "watch")
 _MAKE = ("get", *_WATCH, "create", "delete")
 _MANAGE = (*_MAKE, "patch")
-_RELEASE = (*_WATCH, "create", "patch", "delete")
+_RELEASE = (*_WATCH, "create", "patch")
 
 
 class _Right(NamedTuple):
@@ -47,6 +47,7 @@ _RIGHTS = (
     _Right(kinds.RESOURCE_QUOTA, _WATCH, "Quota is not checked beforehand."),
     _Right(kinds.VOLUME_CLAIM, _MAKE, "Volumes cannot be checked or made."),
     _Right(kinds.SECRET, ("get",), "A missing secret shows only once pods start."),
+    _Right(kinds.POD, ("delete",), "A pod that has lost its owner cannot be removed."),
     _Right(kinds.POD, ("get",), "Logs cannot be read.", subresource="log"),
     _Right(kinds.NODE, _WATCH, "Pod affinity picks the rack, not launcher.", cluster_wide=True),
     _Right(kinds.POD, _WATCH, "launcher cannot tell which nodes are free.", cluster_wide=True),
