@@ -1,7 +1,6 @@
 """Getting nodes from Cluster Autoscaler and Karpenter. test_simulated_autoscalers has controls."""
 
 import contextlib
-import json
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -91,7 +90,7 @@ def attempts(api, namespace):
 def gives_up(launcher, api, namespace, workload, progress):
     """The launch fails as retryable and holds nothing, and `why` has the same cause."""
     with pytest.raises(RunFailed) as failure:
-        launcher.submit(workload, on_event=progress)
+        launcher.submit(workload, on_event=progress, timeout=120)
     assert failure.value.retryable
     wait_until(lambda: not api.list(kinds.POD, namespace) and not api.list(kinds.JOB, namespace))
     assert launcher.why(workload.name).findings[0].code == failure.value.code
@@ -105,7 +104,9 @@ def test_from_zero_nodes_3p1d_runs(
 ):
     kind, options, chosen = ROUTES[route]
     sandbox.set_driver("barrier")
-    autoscaler(kind, options, stock_outs=stock_outs, fails_late=route != "request")
+    autoscaler(
+        kind, options | {"backoff": 0.6}, stock_outs=stock_outs, fails_late=route != "request"
+    )
     assert launcher.plan(three_p_one_d()).choices["autoscaler"] == chosen
     run = launcher.submit(three_p_one_d(), on_event=progress)
     assert run.status().phase == Phase.RUNNING
@@ -359,27 +360,38 @@ def test_placeholders_expire_with_launcher_dead_and_the_next_process_asks_again(
 def test_another_client_goes_on_counting_attempts(
     sandbox, api, namespace, launcher, autoscaler, progress
 ):
-    autoscaler(stock_outs=2)
+    autoscaler(CA, {"backoff": 600}, stock_outs=1)
     workload = job(1, retries=1, timing={"retry_pause": 1})
 
     def leave_in_the_pause(event):
         codes = [finding.code for finding in event.status.findings]
-        if "autoscaler-backoff" in codes and not placeholders(api, namespace):
+        if "autoscaler-backoff" in codes and event.status.activity != "waiting for nodes":
             raise KeyboardInterrupt
 
-    with Launcher(kubeconfig=sandbox.kubeconfig, namespace=namespace) as first:
-        with pytest.raises(KeyboardInterrupt):
-            first.submit(workload, on_event=leave_in_the_pause)
-    # Counting from zero, it would get as far as the third order, which succeeds.
+    first = Launcher(kubeconfig=sandbox.kubeconfig, namespace=namespace)
+    with first, pytest.raises(KeyboardInterrupt):
+        first.submit(workload, on_event=leave_in_the_pause)
+    # Counting from zero, it would have a retry left after this second failure.
+    autoscaler(CA, {"backoff": 600}, name="other", stock_outs=1)
     assert gives_up(launcher, api, namespace, workload, progress).code == "autoscaler-backoff"
-    assert not new_nodes(sandbox)
 
 
-def test_two_launches_from_zero_both_get_a_rack(api, namespace, autoscaler, start):
+def test_two_launches_from_zero_take_turns_and_buy_two_racks(
+    sandbox, api, namespace, autoscaler, start
+):
+    autoscaler(rack_size=3, boot=math.inf)
+    names, workload = ("one", "two"), job(3, timing={"retry_pause": 2})
+    launches = [start(workload.model_copy(update={"name": name})) for name in names]
+    wait_until(
+        lambda: (
+            len({e["involvedObject"]["uid"] for e in events(api, namespace, "TriggeredScaleUp")})
+            == 6
+        )
+    )
     autoscaler(rack_size=3)
-    names = ("one", "two")
-    for launch in [start(job(3).model_copy(update={"name": name})) for name in names]:
+    for launch in launches:
         launch.result()
+    assert len(new_nodes(sandbox)) == 6
     for name in names:
         pods = ready_pods(api, namespace, f"{labels.RUN}={name}")
         assert (len(pods), len({rack_of(api, pod) for pod in pods})) == (3, 1)
@@ -408,9 +420,7 @@ def test_why_quotes_the_clouds_error_for_someone_elses_pods(api, namespace, laun
 def kill_while_asking(api, namespace, cli, tmp_path, **fields):
     workload = job(**fields)
     given = workload.model_dump(mode="json", exclude_unset=True)
-    (tmp_path / "job.py").write_text(
-        f"import json\nfrom launcher import Training\njob = Training(**json.loads({json.dumps(given)!r}))"
-    )
+    (tmp_path / "job.py").write_text(f"from launcher import Training\njob = Training(**{given!r})")
     process = cli.start("submit", "job.py")
     wait_until(lambda: api.list(kinds.JOB, namespace) or process.poll() is not None)
     process.kill()

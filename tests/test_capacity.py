@@ -10,6 +10,7 @@ from launcher.drive.capacity import ask, capacity_finding, capacity_objects
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time
+from launcher.kube.pods import Occupant
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
@@ -41,7 +42,7 @@ class World:
         self.launch = Launch("ns", workload.name, workload, choices)
         self.launch.enrol()
         self.nodes = {"cpu": Node.parse(self._allocatable(hardware.node("cpu")))}
-        self.pods, self.events, self.objects, self.now = [], [], {}, T0
+        self.pods, self.events, self.objects, self.others, self.now = [], [], {}, [], T0
 
     @staticmethod
     def _allocatable(node):
@@ -55,7 +56,11 @@ class World:
     @property
     def snapshot(self):
         return Snapshot(
-            pods=self.pods, objects=self.objects, events=self.events, nodes=self.nodes, occupants=()
+            pods=self.pods,
+            objects=self.objects,
+            events=self.events,
+            nodes=self.nodes,
+            occupants=self.others,
         )
 
     @property
@@ -283,6 +288,37 @@ def test_a_limit_met_over_a_startup_taint_that_the_autoscaler_does_not_know_is_w
     world.tell(LIMIT)
     assert world.step() and world.step(1199)
     assert not world.step(1) and world.code == "nodes-starting"
+
+
+def test_nodes_freed_in_small_racks_raise_the_demand_and_cost_no_retry():
+    world = World(job())
+    world.step()
+    world.rack("a", 2)
+    world.rack("b", 2)
+    world.launch.capacity = replace(world.request, nodes=4)  # they were there, but taken
+    assert world.step() and world.code == "nodes-scattered"
+    world.sit_out_the_pause()
+    assert (world.request.pods, world.request.failures) == ({"trainer": 8}, 0)
+
+
+def test_it_yields_to_a_senior_launch_whose_placeholders_are_all_bound():
+    world = World(job())
+    world.launch.submitted = T0
+    world.rack("a", 2)
+    bound = Occupant("ns", "run/first", "a-0", {GPU: 4000}, submitted=T0 - 1)
+    for others in (
+        [replace(bound, submitted=T0 + 1)],
+        [bound, replace(bound, node=None)],
+        [bound, replace(bound, node="a-1", tenant="a worker")],
+    ):
+        world.others = others
+        assert world.step() and world.request.pods
+    world.others = [bound]
+    assert world.step() and not world.request.pods and "run/first" in world.request.why.cause
+    world.others = []
+    world.step(300)
+    world.sit_out_the_pause()
+    assert world.request.failures == 0
 
 
 def test_new_cpu_nodes_are_not_progress():

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher.drive.autoscalers import ROUTES
-from launcher.drive.autoscalers.demand import Supply, pods_by_role
+from launcher.drive.autoscalers import ROUTES, reasons
+from launcher.drive.autoscalers.demand import Supply, pods_by_role, shapes_asked
+from launcher.drive.autoscalers.rivals import Rivals, rivals_of
 from launcher.drive.autoscalers.route import IN_SIGHT, Signal
 from launcher.drive.pauses import pause
-from launcher.findings import Evidence, Finding
+from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import BASE, CapacityRequest, Launch, Replica
-from launcher.plan.shapes import Shape
 
 
 def ask(launch: Launch, wanted: Sequence[Replica], snapshot: Snapshot, now: float) -> bool:
@@ -30,10 +30,8 @@ def ask(launch: Launch, wanted: Sequence[Replica], snapshot: Snapshot, now: floa
     request = request or CapacityRequest(launch.choices.autoscaler)
     if request.spent and now >= request.not_before:
         request = CapacityRequest(request.route, why=request.why)
-    if request.pods and request.needed == pods_by_role(launch, wanted):
-        request = _follow(launch, request, wanted, snapshot, now)
-    elif not request.spent and now >= request.not_before:
-        request = _begin(launch, request, wanted, snapshot, now)
+    if not request.spent:
+        request = _advance(launch, request, wanted, snapshot, now)
     launch.capacity = request
     return not request.spent
 
@@ -60,17 +58,33 @@ def capacity_finding(launch: Launch, snapshot: Snapshot, now: float) -> Finding 
     if request is None or not request.pods:
         return request.why if request else None
     signal = ROUTES[request.route].signal(launch, request, snapshot, now)
-    return _waiting_for(launch, request, signal, Supply(launch, snapshot))
+    return reasons.waiting_for(launch, request, signal, Supply(launch, snapshot))
 
 
-def _begin(
+def _advance(
     launch: Launch,
     request: CapacityRequest,
     wanted: Sequence[Replica],
     snapshot: Snapshot,
     now: float,
 ) -> CapacityRequest:
-    supply = Supply(launch, snapshot)
+    supply, needed = Supply(launch, snapshot), pods_by_role(launch, wanted)
+    rivals = rivals_of(launch, snapshot, supply.names(launch.shapes[role] for role in needed))
+    if rivals.senior:
+        return replace(request, pods={}, yielding=True, why=reasons.after(rivals.senior))
+    if request.yielding:
+        # The senior's real pods come a moment after its placeholders have gone.
+        not_before = max(request.not_before, now + pause(launch, "capacity", 1))
+        return replace(request, yielding=False, not_before=not_before)
+    if request.pods and request.needed == needed:
+        signal = ROUTES[request.route].signal(launch, request, snapshot, now)
+        return _follow(launch, request, wanted, signal, supply, rivals, now)
+    return _begin(launch, request, wanted, supply, now) if now >= request.not_before else request
+
+
+def _begin(
+    launch: Launch, request: CapacityRequest, wanted: Sequence[Replica], supply: Supply, now: float
+) -> CapacityRequest:
     request = replace(
         request,
         attempt=launch.next_number(),
@@ -87,8 +101,8 @@ def _begin(
     return replace(
         request,
         deadline=deadline,
-        nodes=_count_nodes(launch, request, supply),
-        unfit=len(supply.unfit(_shapes(launch, request))),
+        nodes=len(supply.names(shapes_asked(launch, request))),
+        unfit=len(supply.unfit(shapes_asked(launch, request))),
     )
 
 
@@ -96,41 +110,46 @@ def _follow(
     launch: Launch,
     request: CapacityRequest,
     wanted: Sequence[Replica],
-    snapshot: Snapshot,
+    signal: Signal,
+    supply: Supply,
+    rivals: Rivals,
     now: float,
 ) -> CapacityRequest:
     route, timing = ROUTES[request.route], launch.workload.timing
-    signal, supply = route.signal(launch, request, snapshot, now), Supply(launch, snapshot)
     request = _with_progress(launch, request, signal, supply, now)
     if signal.verdict == "ignored":
         if route.fallback and launch.choices.options.get(IN_SIGHT):
-            return _begin(launch, replace(request, route=route.fallback), wanted, snapshot, now)
-        return _spend(launch, request, _unanswered(request, now), now)
+            return _begin(launch, replace(request, route=route.fallback), wanted, supply, now)
+        return _spend(launch, request, reasons.unanswered(request, now), now)
     if signal.verdict == "retry":
         return _fail(launch, request, signal.finding, now)
     if sum(request.pods.values()) - signal.refused < _least_useful(launch, request, wanted):
         return _spend(launch, request, signal.finding, now)
-    starting = _starting(launch, request, supply)
+    starting = reasons.starting(launch, request, supply)
     if signal.verdict == "limit" and (not starting or now >= request.deadline):
         return _spend(launch, request, starting or signal.finding, now)
-    if not starting and _has_arrived(launch, request, supply):
-        return _fail(launch, request, _scattered(launch, request, supply), now)
+    arrived = not (starting or rivals.junior) and _has_arrived(launch, request, supply)
+    if arrived and request.moved:
+        return _fail(launch, request, reasons.scattered(launch, request, supply), now)
     if now >= request.deadline:
         if not (request.moved or signal.finding or starting):
-            return _spend(launch, request, _unanswered(request, now), now)
+            return _spend(launch, request, reasons.unanswered(request, now), now)
         late = starting or (signal.finding if signal.verdict != "coming" else None)
-        return _fail(launch, request, late or _late(launch, request, signal), now)
+        return _fail(launch, request, late or reasons.late(launch, request, signal), now)
     # The grace doubles, so that an autoscaler that is slow to answer gets its turn.
     grace = timing.gang_grace * 2**request.setbacks
     stalled = signal.verdict == "silent" and not starting
-    if stalled and signal.held and now >= max(request.asked, request.moved) + grace:
+    hoarding = stalled and signal.held and now >= max(request.asked, request.moved) + grace
+    # Nodes that others have freed can soak up the whole demand, which is then counted again.
+    if hoarding or arrived:
         setbacks = request.setbacks + 1
+        why = reasons.scattered(launch, request, supply) if arrived else signal.finding
         return replace(
             request,
             pods={},
             setbacks=setbacks,
             not_before=now + pause(launch, "capacity", setbacks),
-            why=signal.finding or _unanswered(request, now),
+            why=why or reasons.unanswered(request, now),
         )
     return request
 
@@ -138,7 +157,10 @@ def _follow(
 def _with_progress(
     launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply, now: float
 ) -> CapacityRequest:
-    wait, nodes = launch.workload.timing.capacity_wait, _count_nodes(launch, request, supply)
+    wait, nodes = (
+        launch.workload.timing.capacity_wait,
+        len(supply.names(shapes_asked(launch, request))),
+    )
     if signal.progress <= request.heard and nodes <= request.nodes:
         return request
     if now < request.moved + wait / 10:
@@ -173,16 +195,6 @@ def _spend(
     return replace(request, pods={}, spent=True, not_before=not_before, why=why)
 
 
-def _shapes(launch: Launch, request: CapacityRequest) -> list[Shape]:
-    return [launch.shapes[role] for role in request.pods]
-
-
-def _count_nodes(launch: Launch, request: CapacityRequest, supply: Supply) -> int:
-    return len(
-        {node.name for shape in _shapes(launch, request) for node in supply.candidates(shape)}
-    )
-
-
 def _least_useful(launch: Launch, request: CapacityRequest, wanted: Sequence[Replica]) -> int:
     """The fewest pods with which anything could start."""
     asked = [replica for replica in wanted if replica.role in request.pods]
@@ -192,81 +204,12 @@ def _least_useful(launch: Launch, request: CapacityRequest, wanted: Sequence[Rep
 
 def _has_arrived(launch: Launch, request: CapacityRequest, supply: Supply) -> bool:
     """Whether there is room for all that was asked for, racks aside."""
-    shapes = _shapes(launch, request)
+    shapes = shapes_asked(launch, request)
     gpus = sum(shape.gpus * request.pods[shape.role] for shape in shapes)
     own_nodes = sum(request.pods[shape.role] for shape in shapes if shape.claims)
     free = {shape.role: supply.equipped_slots(shape) for shape in shapes}
     return (
-        bool(request.moved)
-        and all(free[role] >= count for role, count in request.pods.items())
+        all(free[role] >= count for role, count in request.pods.items())
         and max(shape.gpus * free[shape.role] for shape in shapes) >= gpus
         and max(free.values()) >= own_nodes
-    )
-
-
-def _waiting_for(
-    launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply
-) -> Finding:
-    if finding := _starting(launch, request, supply) or signal.finding:
-        return finding
-    return Finding(
-        "nodes-requested",
-        f"Room for {sum(request.pods.values())} pods has been asked of the autoscaler "
-        f"({request.route}, attempt {request.failures + 1}).",
-        "Wait. Cluster Autoscaler takes about 40 s to answer for GPU pods.",
-        True,
-    )
-
-
-def _starting(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding | None:
-    """Nodes that have joined but cannot be used yet."""
-    lacks, unfit = supply.tainted(_shapes(launch, request)), supply.unfit(_shapes(launch, request))
-    if len(unfit) > request.unfit:
-        lacks = unfit | lacks
-    if not lacks:
-        return None
-    first = min(lacks)
-    return Finding(
-        "nodes-starting",
-        f"{len(lacks)} of the nodes cannot be used yet: {first} {lacks[first]}.",
-        "Wait. If that lasts, look at what sets new nodes up: the GPU operator, the DRA driver "
-        "or NodeWright.",
-        True,
-        tuple(Evidence(f"Node/{name}", lacks[name]) for name in sorted(lacks)[:5]),
-    )
-
-
-def _unanswered(request: CapacityRequest, now: float) -> Finding:
-    return Finding(
-        "autoscaler-silent",
-        f"No autoscaler answered a request for {sum(request.pods.values())} pods "
-        f"({request.route}) in {now - request.asked:.0f} s.",
-        "Check that one is running and has a pool for these pods. ProvisioningRequests need "
-        'Cluster Autoscaler\'s --enable-provisioning-requests. With none, set autoscaler="none".',
-        True,
-    )
-
-
-def _late(launch: Launch, request: CapacityRequest, signal: Signal) -> Finding:
-    return Finding(
-        "nodes-late",
-        f"The autoscaler promised nodes for {sum(request.pods.values())} pods, but none has "
-        f"joined in the last {launch.workload.timing.capacity_wait:.0f} s.",
-        "The cloud may be out of stock: see the autoscaler's log. If nodes just take longer "
-        "here, raise `timing.capacity_wait`.",
-        True,
-        signal.finding.evidence if signal.finding else (),
-    )
-
-
-def _scattered(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding:
-    shape = max(_shapes(launch, request), key=lambda shape: shape.pods)
-    return Finding(
-        "nodes-scattered",
-        f"The nodes came, but not in racks that fit the run: there is room for "
-        f"{supply.equipped_slots(shape)} pods, and a {shape.role} replica needs {shape.pods} in "
-        "one rack.",
-        "Autoscalers know nothing of racks. Give each rack a node group or NodePool of its own, "
-        "and pick one with `node_selector`.",
-        True,
     )

@@ -105,6 +105,8 @@ class CapacityRequest:
     """How many of them lacked GPUs, a rack or a channel from the first, and so are not new."""
     deadline: float = 0.0
     not_before: float = 0.0
+    yielding: bool = False
+    """It is withdrawn until a senior launch has taken its nodes."""
     spent: bool = False
     """The autoscaler has nothing more to give, and is left alone until `not_before`."""
     why: Finding | None = None

@@ -85,8 +85,10 @@ def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _lacks_a_node(pod: Obj) -> bool:
+    if not is_unplaced(pod):
+        return False
     message = condition(pod, "PodScheduled").get("message", "").lower()
-    return is_unplaced(pod) and not any(word in message for word in _NOT_ABOUT_NODES)
+    return not any(word in message for word in _NOT_ABOUT_NODES)
 
 
 def explain(answer: Answer, pods: Sequence[str]) -> Finding:

@@ -12,7 +12,7 @@ from launcher.kube.nodes import Node
 from launcher.kube.objects import labels_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.fleet import Need, free_rooms
-from launcher.plan.launch import Launch, Replica
+from launcher.plan.launch import CapacityRequest, Launch, Replica
 from launcher.plan.shapes import Shape
 
 
@@ -36,6 +36,9 @@ class Supply:
                 if (not shape.gpus or _is_gpu_node(node)) and need.suits(node)
             ]
         return self._candidates[shape.role]
+
+    def names(self, shapes: Iterable[Shape]) -> set[str]:
+        return {node.name for shape in shapes for node in self.candidates(shape)}
 
     def slots(self, shape: Shape, node: Node) -> int:
         """How many of the role's stand-ins the node could take."""
@@ -125,6 +128,10 @@ def pods_by_role(launch: Launch, replicas: Iterable[Replica]) -> dict[str, int]:
     for replica in replicas:
         pods[replica.role] += launch.shapes[replica.role].pods
     return dict(pods)
+
+
+def shapes_asked(launch: Launch, request: CapacityRequest) -> list[Shape]:
+    return [launch.shapes[role] for role in request.pods]
 
 
 def _is_gpu_node(node: Node) -> bool:

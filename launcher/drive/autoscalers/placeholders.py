@@ -132,7 +132,7 @@ def _lost(job: Obj) -> Finding:
         "launcher asks again. If this repeats, see who preempts them, and check that "
         "`placeholder_image` runs until it is stopped.",
         True,
-        (Evidence(ref_of(job), f"{end.get('reason')}: {end.get('message')}"),),
+        (Evidence(ref_of(job), quote(f"{end.get('reason')}: {end.get('message')}")),),
     )
 
 

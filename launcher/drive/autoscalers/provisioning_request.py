@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from launcher.diagnose.words import quote
 from launcher.drive.autoscalers.route import Route, Signal
 from launcher.drive.autoscalers.template import request_labels, request_name, stand_in
 from launcher.findings import Evidence, Finding
@@ -94,4 +95,4 @@ def _not_found(live: Obj, said: Obj, count: int) -> Finding:
 
 def _evidence(live: Obj, said: Obj) -> Evidence:
     detail = f"{said['type']}={said['status']} {said.get('reason')}: {said.get('message')}"
-    return Evidence(ref_of(live), detail)
+    return Evidence(ref_of(live), quote(detail))

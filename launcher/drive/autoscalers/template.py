@@ -83,5 +83,6 @@ def stand_in(launch: Launch, request: CapacityRequest, role: str) -> Obj:
         for key, value in shape.settings.labels.items()
         if not any(word in key for word in _QUEUE_WORDS)
     }
-    metadata = {"labels": users | names.run_labels(launch) | mine, "annotations": dict(_PROTECTION)}
+    annotations = _PROTECTION | {labels.SUBMITTED: f"{launch.submitted:.3f}"}
+    metadata = {"labels": users | names.run_labels(launch) | mine, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}
