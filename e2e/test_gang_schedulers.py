@@ -155,6 +155,22 @@ def test_waiting_in_a_queue_is_progress(sandbox, stacks, api, namespace, launche
     assert uids(api.list(kinds.JOB, namespace, labels=of("second"))) == uids([queued])
 
 
+def test_a_full_rack_is_waited_for_though_kueue_blames_another_flavor(
+    sandbox, stacks, api, namespace, attached
+):
+    stacks.use(scheduler := Kueue())
+    sandbox.add_rack("a", 2)
+    sandbox.fill_rack("a", 1)
+    started, events = attached(job(**scheduler.prepare(namespace)))
+
+    def blames_the_flavor():
+        return "Flavor" in str(told(events, "rack-full").evidence) or started.done()
+
+    wait_until(blames_the_flavor)
+    sandbox.free_rack("a")
+    assert started.result().status().phase == Phase.RUNNING
+
+
 @pytest.mark.parametrize("segment", [4, 2])
 def test_a_job_that_kueue_evicts_starts_again_with_nobody_attached(
     sandbox, stacks, api, namespace, launcher, segment

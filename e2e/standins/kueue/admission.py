@@ -10,7 +10,7 @@ from e2e.standins.kueue.jobs import TOPOLOGY_GATE, K
 from e2e.standins.placing import Room
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of
+from launcher.kube.objects import annotations_of, condition, dig, holds, labels_of, name_of
 from launcher.kube.pods import is_finished, node_of
 from launcher.kube.resources import ONE, parse_amounts, parse_quantity, pod_requests
 
@@ -65,7 +65,11 @@ def admit(kueue: StandIn, workload: Obj, device_classes: dict[str, str]) -> Obj:
         }
         if dig(flavor, "spec", "topologyName"):
             aware.append((pod_set, flavor))
-    for name, nodes in _place(kueue, aware, running).items():
+    try:
+        placed = _place(kueue, aware, running)
+    except NotAdmitted as full:
+        raise _from_next_flavor(workload, queue, aware[0][0]) or full from None
+    for name, nodes in placed.items():
         runs = [(node, len(list(same))) for node, same in groupby(nodes)]
         piece = {
             "domainCount": len(runs),
@@ -74,6 +78,12 @@ def admit(kueue: StandIn, workload: Obj, device_classes: dict[str, str]) -> Obj:
         }
         assignments[name]["topologyAssignment"] = {"levels": [HOSTNAME], "slices": [piece]}
     return {"clusterQueue": name_of(queue), "podSetAssignments": list(assignments.values())}
+
+
+def flavors_of(queue: Obj) -> list[str]:
+    return [
+        offer["name"] for group in queue["spec"]["resourceGroups"] for offer in group["flavors"]
+    ]
 
 
 def holds_quota(workload: Obj) -> bool:
@@ -162,6 +172,15 @@ def _flavor(kueue: StandIn, queue: Obj, pod_set: Obj, usage: dict, used, asked) 
         refusals.append(refusal)
     reason = max(refusals, key=lambda refusal: refusal[0] != "NoMatchingFlavor")[0]
     raise NotAdmitted(reason, _about(pod_set) + ", ".join(sorted(text for _, text in refusals)))
+
+
+def _from_next_flavor(workload: Obj, queue: Obj, pod_set: Obj) -> NotAdmitted | None:
+    """A later try starts after the flavor that had no room, and leaves it out of the message."""
+    later = flavors_of(queue)[1:]
+    if not later or not condition(workload, "QuotaReserved"):
+        return None
+    texts = (f'Flavor "{name}" does not support TopologyAwareScheduling' for name in later)
+    return NotAdmitted("NoMatchingFlavor", _about(pod_set) + ", ".join(texts))
 
 
 def _over_quota(flavor: str, quotas: dict, usage: dict, used: Counter, asked: Counter):

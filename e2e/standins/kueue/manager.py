@@ -150,13 +150,20 @@ class Kueue(StandIn):
         ]
 
     def _report_queue(self, queue: Obj) -> None:
-        if not self.get(CLUSTER_QUEUE, queue["spec"]["clusterQueue"]):
+        if not (behind := self.get(CLUSTER_QUEUE, queue["spec"]["clusterQueue"])):
             state = False, "ClusterQueueDoesNotExist", "Can't submit new workloads to clusterQueue"
         elif queue["spec"]["stopPolicy"] != "None":
             state = False, "Stopped", "LocalQueue is stopped"
         else:
             state = True, "Ready", "Can submit new workloads to localQueue"
-        self.set_status(queue, conditions=conditions_of(with_condition(queue, "Active", *state)))
+        self.set_status(
+            queue,
+            conditions=conditions_of(with_condition(queue, "Active", *state)),
+            flavorsReservation=[
+                {"name": name, "resources": []}
+                for name in (admission.flavors_of(behind) if behind else ())
+            ],
+        )
 
     def _create_workload(self, job: Job) -> None:
         if job.finished or all(map(is_deleting, job.owners)):

@@ -1,17 +1,12 @@
-"""Kueue's Workloads: why one is not admitted, and why it was evicted.
-
-Releases differ in their reasons but not in their messages, so it is the messages that are read.
-"""
+"""Kueue's Workloads: which is whose, and why one was evicted or has not been made."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 
-from launcher.diagnose.room import explain_room
 from launcher.diagnose.scene import Scene, created, grouped, last_seen, owner_of
 from launcher.diagnose.stacks import gangs
+from launcher.diagnose.stacks.kueue_admission import LOCAL_QUEUES, Entry, not_admitted
 from launcher.diagnose.words import duration, event_evidence, quote, refs
 from launcher.findings import Evidence, Finding
 from launcher.kube.gangs import KUEUE, kueue_kinds
@@ -29,41 +24,11 @@ from launcher.kube.objects import (
 from launcher.kube.pods import gates_of, is_ready
 from launcher.kube.snapshot import Snapshot
 
-KINDS = kueue_kinds("Workload")
+_WORKLOADS = kueue_kinds("Workload")
+KINDS = (*_WORKLOADS, *LOCAL_QUEUES)
 
 _TIMED_OUT = "Exceeded the PodsReady timeout"
-_UNMAPPED = re.compile(r"DeviceClass (\S{1,253}) is not mapped")
-_POD_SET = re.compile(r"pod set (\S{1,63}):")
-_SHORT = re.compile(r"insufficient unused quota for [^,]{1,600}, \S{1,40} more needed")
-_NO_TOPOLOGY_ROOM = ("allows to fit only", "allow to fit any", "no topology domains")
-_UNSUITED = (
-    "KueueDRAIntegration",
-    "is not supported",
-    "unavailable in ClusterQueue",
-    "TopologyAwareScheduling",
-    "does not contain the requested level",
-    "untolerated taint",
-    "doesn't match node affinity",
-    "doesn't match ClusterQueue selector",
-)
 _SLOW_CONTROLLER = 30.0
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """A Workload, and what it holds back."""
-
-    workload: Obj
-    title: str
-    subjects: tuple[str, ...]
-
-    @property
-    def queue(self) -> str:
-        return str(dig(self.workload, "spec", "queueName", default=""))
-
-    def evidence(self, state: Obj) -> Evidence:
-        said = f"{state.get('type')}={state.get('status')}: {quote(state.get('message', ''), 800)}"
-        return Evidence(ref_of(self.workload), said)
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
@@ -83,9 +48,11 @@ def _objects(snapshot: Snapshot) -> list[Obj]:
     return [obj for kind, each in snapshot.objects.items() if kind not in KINDS for obj in each]
 
 
-def _entries(scene: Scene) -> Iterator[_Entry]:
+def _entries(scene: Scene) -> Iterator[Entry]:
     snapshot = scene.snapshot
-    workloads = {name_of(each): each for kind in reversed(KINDS) for each in snapshot.all(kind)}
+    workloads = {
+        name_of(each): each for kind in reversed(_WORKLOADS) for each in snapshot.all(kind)
+    }
     if not workloads:
         return
     ours = {obj["metadata"].get("uid"): obj for obj in (*snapshot.pods, *_objects(snapshot))}
@@ -95,14 +62,14 @@ def _entries(scene: Scene) -> Iterator[_Entry]:
         if owners and not holds(workload, "Finished") and not is_deleting(workload):
             single = owners[0]["kind"] != "Pod" or len(owners) == 1
             title = ref_of(owners[0]) if single else f"Workload {name_of(workload)}"
-            yield _Entry(workload, title, refs([*owners, workload]))
+            yield Entry(workload, title, refs([*owners, workload]))
 
 
-def _explain(scene: Scene, entry: _Entry) -> Finding | None:
+def _explain(scene: Scene, entry: Entry) -> Finding | None:
     workload = entry.workload
-    evicted, reserved = condition(workload, "Evicted"), condition(workload, "QuotaReserved")
+    evicted = condition(workload, "Evicted")
     if _TIMED_OUT in evicted.get("message", "") and not holds(workload, "PodsReady"):
-        return _pods_ready_timeout(entry.title, entry.evidence(evicted), entry.subjects)
+        return _pods_ready_timeout(entry.title, entry.evidence("Evicted"), entry.subjects)
     if dig(workload, "spec", "active") is False:
         return Finding(
             "queue-deactivated",
@@ -120,7 +87,7 @@ def _explain(scene: Scene, entry: _Entry) -> Finding | None:
             f"{quote(evicted.get('message', ''))}.",
             "Wait for its turn, or use a higher priority class.",
             True,
-            (entry.evidence(evicted), entry.evidence(reserved)),
+            (entry.evidence("Evicted"), entry.evidence("QuotaReserved")),
             entry.subjects,
         )
     if holds(workload, "Admitted"):
@@ -130,72 +97,7 @@ def _explain(scene: Scene, entry: _Entry) -> Finding | None:
         why = f"it has its quota, and admission check {open_[0]['name']} is {open_[0]['state']}"
         said = Evidence(ref_of(workload), quote(open_[0].get("message") or open_[0]["state"]))
         return gangs.queued(entry.title, entry.queue, why, said, entry.subjects)
-    return _pending(scene, entry, reserved)
-
-
-def _pending(scene: Scene, entry: _Entry, reserved: Obj) -> Finding:
-    message, evidence = reserved.get("message", ""), entry.evidence(reserved)
-    said = quote(message.rpartition("couldn't assign flavors to ")[2])
-
-    # Each flavor gives its own reason, so one that may pass outweighs those that will not.
-    if any(phrase in message for phrase in _NO_TOPOLOGY_ROOM):
-        return _no_room(scene, entry, message, evidence)
-    if "Pending the preemption" in message:
-        why = "Kueue is evicting other work to make room"
-        return gangs.queued(entry.title, entry.queue, why, evidence, entry.subjects)
-    if short := _SHORT.search(message):
-        return gangs.queued(entry.title, entry.queue, quote(short[0]), evidence, entry.subjects)
-    if "> maximum capacity" in message:
-        return Finding(
-            "queue-too-small",
-            f"{entry.title} is larger than Kueue queue {entry.queue} can ever admit: {said}.",
-            "Use a larger queue, or have its quota raised.",
-            False,
-            (evidence,),
-            entry.subjects,
-        )
-    if "Queue" in message and "doesn't exist" in message:
-        cause = f"Kueue cannot admit {entry.title}: {said}."
-        fix = "Use one of the queues that `kubectl get localqueues` lists."
-        return Finding("bad-queue", cause, fix, False, (evidence,), entry.subjects)
-    unmapped = _UNMAPPED.search(message)
-    if unmapped or any(phrase in message for phrase in _UNSUITED):
-        return Finding(
-            "queue-misconfigured",
-            f"Kueue has no quota for the device class {unmapped[1]}, which {entry.title} claims."
-            if unmapped
-            else f"Kueue queue {entry.queue} cannot take {entry.title} as it is: {said}.",
-            "Ask an administrator to add it to Kueue's resources.deviceClassMappings, with quota."
-            if unmapped
-            else "Use another queue, or ask an administrator to give this one a flavor that suits.",
-            False,
-            (evidence,),
-            entry.subjects,
-        )
-    if not message:
-        evidence = Evidence(ref_of(entry.workload), "no QuotaReserved condition")
-    why = said or "its turn has not come"
-    return gangs.queued(entry.title, entry.queue, why, evidence, entry.subjects)
-
-
-def _no_room(scene: Scene, entry: _Entry, message: str, evidence: Evidence) -> Finding:
-    """Kueue counts nodes as the scheduler would, but does not say who has them."""
-    pod_sets = entry.workload["spec"]["podSets"]
-    named = _POD_SET.search(message)
-    pod_set = next((s for s in pod_sets if named and s["name"] == named[1]), pod_sets[0])
-    request = pod_set.get("topologyRequest") or {}
-    one_rack = request.get("required") == scene.snapshot.topology_key
-    spec, what = pod_set["template"]["spec"], entry.title
-    found = explain_room(spec, pod_set["count"], scene.snapshot, one_rack=one_rack, what=what)
-    if found.code == "no-room" and not found.evidence:
-        why = quote(message.rpartition("couldn't assign flavors to ")[2])
-        return gangs.queued(what, entry.queue, why, evidence, entry.subjects)
-    return replace(
-        found,
-        cause=f"{found.cause} Kueue keeps it in queue {entry.queue} until it fits.",
-        evidence=(*found.evidence, evidence),
-        subjects=entry.subjects,
-    )
+    return not_admitted(scene.snapshot, entry)
 
 
 def _pods_ready_timeout(title: str, evidence: Evidence, subjects: tuple[str, ...]) -> Finding:
@@ -238,7 +140,7 @@ def _without_workload(scene: Scene, covered: set[str]) -> Iterator[Finding]:
     held = [obj for obj in _objects(scene.snapshot) if dig(obj, "spec", "suspend") is True]
     held += [pod for pod in scene.gated if KUEUE + "admission" in gates_of(pod)]
     held = [obj for obj in held if ref_of(obj) not in covered and owner_of(obj) not in covered]
-    readable = any(kind in scene.snapshot.objects for kind in KINDS)
+    readable = any(kind in scene.snapshot.objects for kind in _WORKLOADS)
     for queue, each in grouped(held, lambda obj: labels_of(obj).get(KUEUE + "queue-name")).items():
         first, waited = ref_of(each[0]), min(map(scene.age, each))
         if not readable:

@@ -96,7 +96,7 @@ class Kueue(Scheduler):
         )
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return (Kind(choices.options[_VERSION], "Workload"),)
+        return tuple(Kind(choices.options[_VERSION], name) for name in ("Workload", "LocalQueue"))
 
     def places_by_index(self, launch: Launch) -> bool:
         # Without the gate a shell around the command works out each pod's segment.
