@@ -115,6 +115,11 @@ def test_anchors_and_merge_keys_work(read):
         (SERVICE.replace("name: ", "name:\xa0"), "Replace the no-break space"),
         (f"```yaml\n{SERVICE}```", "Remove the Markdown fence"),
         (SERVICE + 'pod_patch: {spec: {"\\0": 1}}', ":11: pod_patch: holds a NUL or a broken"),
+        (JOB + "args: {}", "`args` is a dict for a `function`, and a list for a `command`"),
+        (
+            JOB + "pod_patch: {spec: {containers: [{name: main, env: [{name: A, value: 1}]}]}}",
+            ":6: pod_patch: spec.containers.0.env.0.value should be text (put it in quotes)",
+        ),
         (SERVICE + "env: {A: null}", ':11: env.A: should be text; write "null" in quotes'),
         (SERVICE + "env: {A: {{x}}}", ":11: a key must be text"),
         (SERVICE + "env: {A: 'x\n\n", "that starts on line 11"),

@@ -17,7 +17,7 @@ _CONTAINER = {
     "name": str,
     "command": [str],
     "args": [str],
-    "env": [{"name": str}],
+    "env": [{"name": str, "value": str}],
     "envFrom": [dict],
     "volumeMounts": [dict],
     "ports": [dict],
