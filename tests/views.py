@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from launcher.findings import Evidence, Finding
+from launcher.inspect.checkup import Checkup, MissingRight
 from launcher.status import (
     Diagnosis,
     Domain,
@@ -36,17 +37,17 @@ def gang(name, state, *replicas):
     return GangStatus(name, state, pods, bound, pods * (state == "ready"), members)
 
 
-def status(racks=1, states=("ready",), rack_name="rack-{}", **fields):
-    """Three prefill replicas and one of decode in each rack. Gangs take `states` in turn."""
+def status(size=1, states=("ready",), rack_name="rack-{}", **fields):
+    """`size` racks, each with 3 prefill replicas and 1 decode. Gangs take `states` in turn."""
     gangs, drawn = [], []
-    for number in range(racks):
+    for number in range(size):
         rack, trays = rack_name.format(number + 1), []
         replicas = [("decode", number, 12, rack)]
         replicas += [("prefill", 3 * number + i, 2, rack) for i in range(3)]
         groups = [[each] for each in replicas] if number else [replicas[:2], *zip(replicas[2:])]
         for group in groups:
             name = f"{group[0][0]}-{group[0][1]}" if gangs else "base"
-            state = states[len(gangs) * len(states) // (4 * racks - 1)]
+            state = states[len(gangs) * len(states) // (4 * size - 1)]
             gangs.append(gang(name, state, *group))
             trays += [(state, role) for role, _, pods, _ in group for _ in range(pods)]
         drawn.append(Rack(rack, tuple(Tray(f"{rack}-{i}", *t) for i, t in enumerate(trays))))
@@ -57,9 +58,9 @@ def status(racks=1, states=("ready",), rack_name="rack-{}", **fields):
         phase=Phase.RUNNING if set(states) == {"ready"} else Phase.STARTING,
         time=2000.0,
         submitted=0.0,
-        pods=18 * racks,
+        pods=18 * size,
         ready=sum(each.ready for each in gangs),
-        gpus=72 * racks,
+        gpus=72 * size,
         gangs=tuple(gangs),
         racks=tuple(drawn),
         domains=tuple(Domain(f"r1-nvl{i}", 18, (r.name,), 18) for i, r in enumerate(drawn)),
@@ -86,9 +87,11 @@ def every_view(text):
     shared = {"name": text, "namespace": text, "racks": racks, "notes": (text,)}
     shared |= {"findings": (finding,), "domains": (Domain(text, 1, (text,)),)}
     shared |= {"gangs": (gang("base", "ready", ("decode", 0, 1, text)),)}
+    right = MissingRight(text, ("get",), True, True, text)
     timeline = (Milestone(0, text), Milestone(5, text))
     return [
         status(**shared, activity=text, timeline=timeline, driver=text, endpoint=text),
         Plan(**shared, kind="Training", pods=1, gpus=4, fits_now=True, choices={}, order=(text,)),
         Diagnosis(text, text, f"{text}.", (finding,)),
+        Checkup(text, text, racks, 4, 0, None, (text,), (), (), (right,), (text,)),
     ]

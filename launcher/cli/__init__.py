@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from launcher.cli import control, files, inspection, launching, sandbox
-from launcher.cli.exits import run
+from launcher.cli.exits import Group, run
 from launcher.cli.options import cluster_options
 
 _SECTIONS: dict[str, list[click.Command]] = {
@@ -26,7 +26,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
 }
 
 
-class _Sections(click.Group):
+class _Sections(Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):

@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -25,6 +26,16 @@ class _Interrupted(LauncherError):
     @property
     def exit_code(self) -> int:
         return INTERRUPTED
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # click would exit with 1, which here means that the run has failed.
+            _discard_stdout()
+            return BROKEN_PIPE
 
 
 def run(command: click.Command, args: Sequence[str]) -> int:
@@ -59,11 +70,6 @@ def _invoke(command: click.Command, args: Sequence[str]) -> int:
     except click.Abort as abort:
         notes = getattr(abort.__cause__, "__notes__", ())
         raise _Interrupted(" ".join(["Interrupted.", *notes])) from None
-    except SystemExit as exit:
-        # click answers a closed pipe with 1, which here would mean that the run has failed.
-        if isinstance(exit.__context__, BrokenPipeError):
-            raise exit.__context__ from None
-        raise
 
 
 def _wants_json(args: Sequence[str]) -> bool:

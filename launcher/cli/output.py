@@ -55,7 +55,10 @@ def error(failure: LauncherError, *, as_json: bool) -> None:
     if findings:
         # The findings below say this better.
         headline = message.replace(str(findings[0]), "").rstrip(": ")
-        say(f"error: {headline or findings[0].code}")
+        if headline:
+            say(f"error: {headline}\n")
+        else:
+            click.echo("error: ", nl=False, err=True)
         terminal.show_findings(findings, terminal.new_console(stderr=True))
     else:
         say(message if failure.code == "interrupted" else f"error: {message}")

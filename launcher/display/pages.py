@@ -109,7 +109,7 @@ def _plan(plan: Plan) -> Page:
         findings=plan.findings,
         facts=[
             *_domains(plan.domains, planned=True),
-            ("order", " → ".join(plan.order)),
+            ("order", "\n".join(f"{number}. {step}" for number, step in enumerate(plan.order, 1))),
             ("using", choices),
         ],
         notes=plan.notes,
@@ -130,7 +130,7 @@ def _status(status: Status) -> Page:
         str(status.phase),
         tone_of(status.phase),
         f"{pods} · {count(status.gpus, 'GPU')} · {age}",
-        summary=status.activity,
+        summary="" if status.activity.lower() == status.phase.lower() else status.activity,
         racks=status.racks,
         gangs=_gang_rows(status.gangs, status.racks),
         findings=status.findings,
@@ -215,7 +215,7 @@ def _gang_row(gangs: Sequence[GangStatus], short: dict[str, str]) -> GangRow:
     if first.name == "base":
         roles = Counter(replica.role for replica in replicas)
         details.append(
-            " + ".join(
+            ", ".join(
                 count(n, "segment") if role == "trainer" else f"{n} {role}" if n > 1 else role
                 for role, n in roles.items()
             )

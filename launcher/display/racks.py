@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from launcher.display.text import natural
@@ -71,7 +72,15 @@ def worth_drawing(racks: Sequence[Rack]) -> tuple[list[Rack], int]:
     used = [rack for rack in racks if any(tray.role for tray in rack.trays)]
     chosen = used if used and len(racks) > _MOST_WITH_IDLE else racks
     drawn = sorted(chosen, key=lambda rack: natural(rack.name))[:_MOST_DRAWN]
-    return drawn, len(racks) - len(drawn)
+    return [_by_role(rack) for rack in drawn], len(racks) - len(drawn)
+
+
+def _by_role(rack: Rack) -> Rack:
+    """Which tray of a rack a pod has makes no difference, and roles read better together."""
+    trays = sorted(
+        rack.trays, key=lambda tray: (not tray.role, tray.role != "prefill", tray.role or "")
+    )
+    return replace(rack, trays=tuple(trays))
 
 
 def overall(rack: Rack) -> Mark:

@@ -1,0 +1,75 @@
+"""Every snippet of the manual runs: each page as one script, against two free racks."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from e2e.support import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
+LINK = re.compile(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)")
+# These install launcher and run this very suite.
+SETUP = re.compile(r"^(make \w+|(uv )?pip install|uv tool install|pipx install)\b.*$", re.M)
+
+
+def page_id(page):
+    return str(page.relative_to(ROOT))
+
+
+def script_of(page):
+    """Python whose line numbers are the page's, so that a traceback points into the page."""
+    text = page.read_text()
+    lines = [""] * (text.count("\n") + 1)
+    for block in BLOCK.finditer(text):
+        language, body = block[2], textwrap.dedent(block[3])
+        if language == "sh":
+            commands = (SETUP.sub("", body) if page.parent == ROOT else body).strip()
+            body = f"_sh({commands!r})" if commands else ""
+        elif language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", body)):
+            body = f"_Path({named[1]!r}).write_text({body!r})"
+        elif language != "python":
+            assert language not in ("bash", "shell", "py"), f"{page}: use sh or python"
+            continue
+        first, code = text.count("\n", 0, block.start(3)), body.splitlines()
+        lines[first : first + len(code)] = code
+    if not any(lines):
+        return None
+    lines[0] = "from e2e.shell import sh as _sh; from pathlib import Path as _Path"
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=page_id)
+def test_snippets_run(page, sandbox, cli, tmp_path):
+    sandbox.add_rack("rack-1", 18)
+    sandbox.add_rack("rack-2", 18)
+    sandbox.configure(run=1)
+    folder = tmp_path / "scratch"
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    script = tmp_path / f"{page.stem}_md.py"
+    script.write_text(script_of(page))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = cli.env | {"PATH": path, "PYTHONPATH": str(ROOT)}
+    try:
+        subprocess.run(
+            [sys.executable, script], cwd=folder, env=env, stdin=subprocess.DEVNULL, check=True
+        )
+    finally:
+        if (tmp_path / "launcher" / "sandbox").exists():
+            cli("sandbox", "down")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_links_lead_somewhere(page):
+    for file, anchor in LINK.findall(BLOCK.sub("", page.read_text())):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

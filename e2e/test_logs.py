@@ -1,0 +1,118 @@
+import json
+import threading
+
+import pytest
+
+from e2e.support import wait_until
+from launcher import Disaggregated, InvalidInput, Role, Training, logs
+from launcher.cluster.watch import hang_up
+from launcher.kube import kinds
+
+SERVICE = Disaggregated(
+    name="chat", image="worker:1", prefill=Role(replicas=2, gpus=4), decode=Role(gpus=8)
+)
+JOB = Training(name="job", image="trainer:1", nodes=4, segment=2, restarts=1)
+
+
+@pytest.fixture(autouse=True)
+def rack(sandbox):
+    sandbox.add_rack("a", 5)
+
+
+class Following(threading.Thread):
+    def __init__(self, lines):
+        super().__init__(daemon=True)
+        self.source, self.lines, self.ended = lines, [], False
+        self.start()
+
+    def run(self):
+        for line in self.source:
+            self.lines.append(line)
+        self.ended = True
+
+    def saying(self, text):
+        return [line for line in self.lines if line.text == text]
+
+
+def test_logs_are_merged_in_time_order_and_can_be_narrowed(sandbox, launcher, cli):
+    run = launcher.submit(SERVICE)
+    sandbox.write_log("chat-prefill-1-*", ["first"])
+    sandbox.write_log("chat-decode-0-1", ["second"])
+    sandbox.write_log("chat-prefill-0-*", ["\x1b[2J<b>$(id)"])
+
+    def written(*args, **filters):
+        texts = ("first", "second", "\x1b[2J<b>$(id)")
+        return [str(line) for line in run.logs(*args, **filters) if line.text in texts]
+
+    wait_until(lambda: len(written()) == 3)
+    first, second, third = written()
+    assert (first, second) == ("[prefill-1 rank 0] first", "[decode-0 rank 1] second")
+    assert third == r"[prefill-0 rank 0] \x1b[2J<b>$(id)"
+    assert written("prefill") == [first, third]
+    assert written(replica=1) == [first]
+    assert written(rank=1) == [second]
+    assert written(attempt=1) == written(tail=0) == []
+
+    narrowed = ("logs", "chat", "prefill", "--replica", 0, "--tail", 1)
+    assert cli(*narrowed).stdout == f"{third}\n"
+    assert json.loads(cli(*narrowed, "-o", "json").stdout)["text"] == "\x1b[2J<b>$(id)"
+    with pytest.raises(InvalidInput, match="Did you mean 'decode'"):
+        run.logs("decoder")
+    with pytest.raises(InvalidInput, match="no rank 2; the highest is 1"):
+        run.logs(rank=2)
+
+
+def test_following_survives_a_cut_a_crash_and_a_new_pod(sandbox, api, launcher, monkeypatch):
+    streams, opened = [], logs._open
+    monkeypatch.setattr(
+        logs, "_open", lambda *a, **k: streams.append(opened(*a, **k)) or streams[-1]
+    )
+    run = launcher.submit(SERVICE)
+    following = Following(run.logs("decode", rank=0, follow=True))
+
+    def write(text):
+        rule = sandbox.write_log("chat-decode-0-0", [text, text])
+        wait_until(lambda: len(following.saying(text)) >= 2)
+        sandbox.clear(rule)
+
+    write("at first")
+    hang_up(streams[-1])
+    write("after the cut")
+    sandbox.crash("chat-decode-0-0", log=["dying"])
+    wait_until(lambda: following.saying("dying"))
+    write("after the crash")
+    api.delete(api.get(kinds.POD, "chat-decode-0-0", run.namespace))
+    write("in a new pod")
+    run.delete()
+
+    wait_until(lambda: following.ended)
+    for text in ("at first", "after the cut", "after the crash"):
+        assert len(following.saying(text)) == 2, text
+
+
+def test_following_waits_for_a_job_goes_on_to_its_next_attempt_and_ends_with_it(
+    sandbox, api, launcher
+):
+    sandbox.write_log("job-*", ["step 1"])
+    sandbox.fill_rack("a")
+    run = launcher.submit(JOB, until="Succeeded", wait=False)
+    following = Following(run.logs(rank=3, follow=True))
+    wait_until(lambda: run.status().findings)
+    assert following.is_alive() and not following.lines
+
+    sandbox.free_rack("a")
+    (line,) = wait_until(lambda: following.saying("step 1"))
+    assert (line.role, line.replica, line.rank, line.attempt) == ("trainer", 1, 3, 0)
+    run.wait()
+    sandbox.remove_nodes([api.get(kinds.POD, line.pod, run.namespace)["spec"]["nodeName"]])
+    sandbox.configure(eviction=0)
+    wait_until(lambda: [line.attempt for line in following.saying("step 1")] == [0, 1])
+    sandbox.finish()
+    wait_until(lambda: following.ended)
+    assert run.status().phase == "Succeeded"
+
+
+def test_following_too_many_pods_is_refused_with_the_way_out(launcher, monkeypatch):
+    monkeypatch.setattr(logs, "MAX_FOLLOWED", 3)
+    with pytest.raises(InvalidInput, match="--rank 0"):
+        next(launcher.submit(JOB).logs(follow=True))
