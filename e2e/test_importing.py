@@ -26,7 +26,7 @@ COMMANDS = {
     "job": [f"train {rank} {LEADER}" for rank in range(4)],
     "pytorchjob": [f"train {rank} 12 {LEADER}:23456" for rank in range(3)],
 }
-SAMPLE = [("grove", "native"), ("jobset", "native"), ("job", "jobset"), ("lws", "grove")]
+SAMPLE = [("grove", "native"), ("jobset", "native")]
 EVERY_PAIR = [
     *((name, runtime) for runtime in ("native", "lws", "grove") for name in ("lws", "grove")),
     *(
@@ -86,7 +86,9 @@ def test_a_gb200_recipe_runs(recipe, runtime, count, gpus, start, sandbox, api, 
     (tmp_path / "recipe.py").write_text(to_python(imported))
     sandbox.add_rack("small", 3)
     sandbox.add_rack("whole", 9)
-    pods = start(load(tmp_path / "recipe.py"), runtime)
+    # The vLLM recipe's image tag is no version, and the operator then wants to be told one.
+    told = {"dynamo-runtime-version": "1.0.0"} if (recipe, runtime) == (VLLM, "dynamo") else {}
+    pods = start(load(tmp_path / "recipe.py"), runtime, annotations=told)
 
     workers = [pod for pod in pods if GPU in pod_requests(pod["spec"])]
     assert len(pods) == count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from itertools import takewhile
 from typing import Any
@@ -14,6 +15,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import _MERGE_KEYS, merge
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import pod_template
+from launcher.spec.values import MAX_SPEC_BYTES
 
 _CREDENTIAL = re.compile(r"(?:^|_)(?:TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)$")
 # An engine's frontend does not inherit these, and they read better beside the role's size.
@@ -75,6 +77,8 @@ def hoist(roles: list[Fields]) -> Fields:
 def _settings(part: Part, group: Group, layout: Layout, manifest: Manifest) -> tuple[Fields, int]:
     if not part.main.get("image"):
         raise part.spec.invalid(f"names no image. {layout.image_hint}")
+    if len(json.dumps(part.template)) > MAX_SPEC_BYTES:
+        raise part.spec.invalid(f"is over a workload's limit of {MAX_SPEC_BYTES >> 10} KiB")
     variables = group.variables.get(part.name, Variables())
     translate(part, variables)
     fields, gpus = pod_settings(part, layout, manifest, worker=group.role != "frontend")

@@ -20,6 +20,9 @@ from launcher.spec.values import MAX_DEPTH
 Steps = tuple[str | int, ...]
 
 MAX_COUNT = 1_000_000
+MAX_ENTRIES = 2048
+_MAX_ENTRIES_OF = dict.fromkeys(("containers", "initContainers", "resourceClaims"), 64)
+_BROKEN = re.compile("[\0\ud800-\udfff]")
 _WORDS = {dict: "a mapping", list: "a list", str: "text (put it in quotes)", bool: "true or false"}
 
 
@@ -124,6 +127,7 @@ class Node:
 
     def peek(self) -> str:
         """Text that is looked at without being carried over."""
+        self._require_storable()
         return str(self._typed(str, ""))
 
     def text(self) -> str:
@@ -165,6 +169,7 @@ class Node:
     def _copy(self, shape: Any) -> Any:
         if len(self.path) > MAX_DEPTH:
             raise self.invalid(f"is nested more than {MAX_DEPTH} levels deep")
+        self._require_storable()
         if shape is parse_quantity:
             try:
                 parse_quantity(str(self.value)[:80])
@@ -189,11 +194,19 @@ class Node:
             }
         return self.value
 
+    def _require_storable(self) -> None:
+        if any(isinstance(t, str) and _BROKEN.search(t) for t in (self.value, *self.path[-1:])):
+            raise self.invalid("holds a NUL or a broken character, which a pod cannot be given")
+
     def _typed(self, expected: type, default: Any) -> Any:
         if not self:
             return default
         if not isinstance(self.value, expected):
             raise self.invalid(f"should be {_WORDS.get(expected, 'a whole number')}")
+        if isinstance(self.value, dict | list):
+            most = _MAX_ENTRIES_OF.get(str(self.path[-1]) if self.path else "", MAX_ENTRIES)
+            if len(self.value) > most:
+                raise self.invalid(f"has {len(self.value)} entries, over the limit of {most}")
         return self.value
 
     @property

@@ -11,6 +11,7 @@ from launcher.importers.source import Node
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import parse_quantity
+from launcher.spec.values import MAX_SPEC_BYTES
 
 _MOUNT_KEYS = {"name", "mountPath", "readOnly", "subPath"}
 _SOURCE_KEYS = {
@@ -131,6 +132,9 @@ def _files(
     if any(item.keys() != {"key", "path"} or item["key"] not in data for item in items):
         return None
     by_path = {item["path"]: data[item["key"]] for item in items}
+    copied = len(mounts) * sum(len(path) + len(node.peek()) for path, node in by_path.items())
+    if copied > MAX_SPEC_BYTES // 2:
+        return None
     files: dict[str, Node] = {}
     for mount in mounts:
         if not (only := mount.get("subPath")):

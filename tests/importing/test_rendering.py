@@ -4,10 +4,11 @@ import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Role
 from launcher.importers import import_manifest
+from launcher.importers.convert import convert
 from launcher.kube.labels import POD_INDEX, ROLE
 from launcher.kube.objects import dig, merge
 from tests.importing.running import command_line
-from tests.importing.samples import OWN, data_of, upstream
+from tests.importing.samples import OWN, data_of, edited, upstream
 
 RECIPES = ["deepseek-r1-trtllm-wide-ep-gb200", "deepseek-r1-vllm-gb200-16gpu"]
 
@@ -111,8 +112,9 @@ def test_a_recipe_renders_back_with_its_containers_intact(recipe):
         spec = component["podTemplate"]["spec"]
         [main] = spec["containers"]
         assert component.get("multinode") == service.get("multinode")
-        assert main["command"] == was.get("command", ["python3", "-m", "dynamo.frontend"])
-        assert main.get("args") == was.get("args")
+        default = ["python3", "-m", "dynamo.frontend"]
+        words = was.get("command", default) + was.get("args", [])
+        assert main["command"] + main["args"] == words
         for key in was.keys() - {"env", "volumeMounts"}:
             assert main[key] == was[key]
         for entry in (*original["spec"].get("envs", ()), *was.get("env", ())):
@@ -133,6 +135,16 @@ def test_a_recipe_renders_back_with_its_containers_intact(recipe):
         if size := dig(service, "sharedMemory", "size"):
             expected["/dev/shm"] = {"emptyDir": {"medium": "Memory", "sizeLimit": size}}
         assert mounted(main, spec, objects) == expected
+
+
+def test_a_runtime_version_comes_back():
+    versioned = ("      replicas: 2\n", "      replicas: 1\n      runtimeVersionOverride: 1.5.0\n")
+    objects = rendered(convert(edited("dynamo", versioned)).workload, "dynamo")
+    [deployment] = [obj for obj in objects if obj["kind"] == "DynamoGraphDeployment"]
+    versions = {
+        c["name"]: c.get("runtimeVersionOverride") for c in deployment["spec"]["components"]
+    }
+    assert versions == {"prefill": None, "decode": None, "frontend": "1.5.0"}
 
 
 def mounted(container, spec, objects):

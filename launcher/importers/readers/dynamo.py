@@ -25,6 +25,7 @@ from launcher.spec.template import CONTAINER
 
 _ENGINES = ("sglang", "vllm", "trtllm")
 _MAX_COMPONENTS = 25
+_VERSION = "dynamo-runtime-version"
 _FRONTEND = ["python3", "-m", "dynamo.frontend"]
 
 
@@ -81,6 +82,9 @@ def _group(layout: Layout, part: Part, component: Node, grove: bool) -> Group:
         limit_names(layout, part.name.lower(), f"{part.name.lower()}-wkr", component)
     elif grove:
         limit_names(layout, "", part.name.lower(), component)
+
+    if version := component["runtimeVersionOverride"].text():
+        part.template |= merge(part.template, {"metadata": {"annotations": {_VERSION: version}}})
 
     main = part.main
     if "command" not in main and (args := main.get("args")):

@@ -131,7 +131,9 @@ def _variables(group: Group, first_job: str, subdomain: str) -> Variables:
     if subdomain:
         address = rf"(?<![-\w]){re.escape(f'{first_job}-0.{subdomain}')}{_DNS_SUFFIX}"
         variables.phrases[address] = "LAUNCHER_LEADER_ADDR"
-        variables.hosts = rf"\b[-\w]{{1,63}}-[\d$][-\w$(){{}}]{{0,40}}\.{re.escape(subdomain)}\b"
+        variables.hosts = (
+            rf"(?<![-\w])[-\w]{{1,63}}-[\d$][-\w$(){{}}]{{0,40}}\.{re.escape(subdomain)}\b"
+        )
     if group.replicas == 1:
         # A runtime may cut the job into one Job for each rack, whose index starts again at 0.
         variables.implied[_INDEX] = "$(LAUNCHER_NODE_RANK)"
