@@ -14,7 +14,7 @@ from launcher.drive.turn import Turn
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_controlled, is_deleting, labels_of, merge, name_of
-from launcher.kube.pods import gates_of, is_finished
+from launcher.kube.pods import claim_templates, gates_of, is_finished
 from launcher.plan.launch import BASE, Launch, Replica
 from launcher.render import objects
 from launcher.render.objects import GangObjects
@@ -171,11 +171,7 @@ def _remove(turn: Turn, unwanted: Sequence[Obj], writes: Writes, *, keep_finishe
         and not is_overdue(pod, launch, turn.now)
         and not (launch.outcome in (None, "Failed") and snapshot.is_stranded(pod))
     ]
-    claimed = {
-        claim.get("resourceClaimTemplateName")
-        for pod in pods
-        for claim in pod["spec"].get("resourceClaims") or ()
-    }
+    claimed = {name for pod in pods for name in claim_templates(pod)}
     owners_left = any(labels.GANG in labels_of(obj) and not is_deleting(obj) for obj in unwanted)
     for obj in [*unwanted, *(pod for pod in pods if not pod["metadata"].get("ownerReferences"))]:
         is_domain = Kind.of(obj) == kinds.COMPUTE_DOMAIN

@@ -9,6 +9,7 @@ from launcher.diagnose import diagnose, explain_room
 from launcher.drive import slots
 from launcher.drive.capacity import capacity_finding
 from launcher.drive.roll import is_overdue
+from launcher.drive.setbacks import node_lost
 from launcher.drive.training import first_failure, job_failed
 from launcher.drive.turn import Turn
 from launcher.drive.volumes import unbound_volume
@@ -36,7 +37,7 @@ def explain(turn: Turn) -> list[Finding]:
     }
     pods = [pod for pod in turn.snapshot.pods if id(pod) in current]
     seen = diagnose(replace(turn.snapshot, pods=pods, objects=objects), turn.now)
-    return [*seen, *_waits(turn), *_parked(turn), *_stuck(turn)]
+    return [*_blocked(turn), *seen, *_waits(turn), *_parked(turn), *_stuck(turn)]
 
 
 def no_driver(launch: Launch) -> Finding:
@@ -67,6 +68,18 @@ def _recorded(turn: Turn) -> Iterator[Finding]:
     for finding in turn.launch.findings:
         named = culprit is not None and finding.subjects == (ref_of(culprit),)
         yield replace(finding, log=job_failed(culprit).log) if culprit and named else finding
+
+
+def _blocked(turn: Turn) -> Iterator[Finding]:
+    for pods in list(turn.blocked_domains().values())[:1]:
+        lost = node_lost(pods)
+        yield replace(
+            lost,
+            cause=f"{lost.cause} Its barrier-mode domain still counts that node, so no pod can "
+            "take its place, and making the domain again would stop replicas that serve.",
+            fix="Bring the node back or delete its Node object, or start everything again with "
+            f"`launcher restart {turn.launch.name}`.",
+        )
 
 
 def _waits(turn: Turn) -> Iterator[Finding]:

@@ -69,8 +69,7 @@ def drive(session: Session, goal: Goal, on_event: OnEvent) -> Status:
     with contextlib.closing(Loop(session, on_event)) as loop:
         try:
             for step in loop.steps():
-                ended = step.turn.launch.outcome is not None
-                if (step.clean if ended else step.quiet) and goal.is_decided(step.turn):
+                if step.clean and goal.is_decided(step.turn):
                     return _verdict(goal, loop.finish(step.turn))
                 if goal.is_overdue:
                     break

@@ -153,10 +153,12 @@ def _is_clear(turn: Turn) -> Callable[[Sequence[Replica]], bool]:
     # Placeholders have no gang. They use quota wherever they are.
     everywhere = handing_over or None in gangs or (bool(leaving) and not turn.pins)
 
+    joinable = {None, *turn.roll.open_domains} - turn.blocked_domains().keys()
+
     def is_clear(batch: Sequence[Replica]) -> bool:
         return not everywhere and all(
             replica.seat
-            and replica.seat.domain in (None, *turn.roll.open_domains)
+            and replica.seat.domain in joinable
             and replica.seat.rack not in racks - {None}
             and replica.gang not in gangs
             for replica in batch

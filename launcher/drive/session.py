@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Self
 
 from launcher.cluster.api import Api
 from launcher.cluster.observer import Observer
 from launcher.drive import record as records
+from launcher.drive import slots
 from launcher.drive.autoscalers import ROUTES
 from launcher.drive.decide import observe
 from launcher.drive.explain import explain, no_driver
@@ -43,7 +45,6 @@ class Session:
         self.managed: set[Kind] = set()
         """The kinds that this revision, or one that it replaced, creates."""
         self._record: Record | None = None
-        self._mirrored = False
         self._watched: str | None = None
 
     def __enter__(self) -> Self:
@@ -59,7 +60,7 @@ class Session:
 
     def forget(self) -> None:
         """The record has been deleted, and a new one may take its name."""
-        self._record, self._mirrored = None, False
+        self._record = None
 
     def create(self, launch: Launch, owner: dict[str, str] | None) -> bool:
         self._record = records.create(self.api, launch, owner)
@@ -69,22 +70,17 @@ class Session:
         """The newest record known: the watch's, unless our own last write is later."""
         seen = self.observer.find(kinds.CONFIG_MAP, names.record(self.name))
         known = self._record
-        if known is None or (seen is None and self._mirrored):
-            self._mirrored = False
-            self.load()
-        elif seen is not None:
-            self._mirrored = True
-            if int(seen["metadata"]["resourceVersion"]) > known.version:
-                self._record = records.decode(seen)
-        if self._record is None or (known and self._record.uid != known.uid):
-            raise records.not_found(self.namespace, self.name)
-        self._watch(self._record.launch)
-        return self._record
+        if known is None or (seen is None and self._watched):
+            known = self._adopt(records.read(self.api, self.namespace, self.name))
+        elif seen is not None and int(seen["metadata"]["resourceVersion"]) > known.version:
+            known = self._adopt(records.decode(seen))
+        self._watch(known.launch)
+        return known
 
     def write(self, record: Record, launch: Launch) -> bool:
         """False if the record had changed meanwhile, in which case nothing was written."""
         written = records.write(self.api, record, launch)
-        self._record = written or records.read(self.api, self.namespace, self.name) or record
+        self._adopt(written or records.read(self.api, self.namespace, self.name))
         return written is not None
 
     def update(self, change: Callable[[Launch], Launch]) -> None:
@@ -99,9 +95,21 @@ class Session:
         launch = self.record().launch
         return observe(launch, self.snapshot(launch), (), self.api.now())
 
+    def refresh(self, snapshot: Snapshot) -> None:
+        """List again, before a step that cannot be undone: a watch can hang unnoticed."""
+        wanted = [kinds.POD, kinds.CLAIM_TEMPLATE, *self.managed - {kinds.CONFIG_MAP}]
+        self.observer.refresh(wanted, nodes=any(map(snapshot.is_stranded, snapshot.pods)))
+
     def driver(self) -> str | None:
         lease = self.api.get(kinds.LEASE, names.record(self.name), self.namespace)
         return holder_of(lease, self.api.now())
+
+    def _adopt(self, record: Record | None) -> Record:
+        """A record made since ours was deleted is another run's, though it has the same name."""
+        if record is None or (self._record and self._record.uid != record.uid):
+            raise records.not_found(self.namespace, self.name)
+        self._record = record
+        return record
 
     def _watch(self, launch: Launch) -> None:
         if self._watched == launch.revision:
@@ -127,6 +135,7 @@ def describe(turn: Turn, driver: str | None) -> Status:
         codes = {finding.code for finding in findings}
         # What the last driver saw comes first: the requests that showed it have been withdrawn.
         findings[:0] = [finding for finding in launch.findings if finding.code not in codes]
-        if not all(launch.gangs[replica.gang].parked for replica in pending):
+        eligible = slots.contenders(launch, math.inf)
+        if any(replica.gang in eligible for replica in pending):
             findings.append(no_driver(launch))
     return status_of(turn, findings, driver)

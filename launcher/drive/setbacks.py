@@ -11,7 +11,7 @@ from launcher.drive.resets import barrier_mates, end, give_back, restart, storab
 from launcher.drive.roll import live_domains
 from launcher.drive.turn import Turn
 from launcher.findings import Evidence, Finding
-from launcher.kube import labels
+from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, parse_time, ref_of
 from launcher.kube.pods import Occupant, node_of
@@ -23,7 +23,7 @@ from launcher.words import some
 def recover(turn: Turn) -> None:
     launch = turn.launch
     fatal = _fatal_findings(turn)
-    domains = live_domains(launch, turn.snapshot)
+    _leave_lost_domains(turn)
     for name, members in launch.members().items():
         if launch.outcome or any(launch.replicas[r.name] is not r for r in members):
             continue  # an earlier gang took this one with it
@@ -38,11 +38,11 @@ def recover(turn: Turn) -> None:
             slots.fail(launch, name, members, fatal[name], turn.now)
         elif lost := [replica for replica in started if turn.roll.of(replica).stranded]:
             _lose(turn, name, lost)
-        elif orphans := [r for r in started if r.seat and r.seat.domain not in (None, *domains)]:
-            # A claim names its domain by UID, so these pods could never join a new one.
-            unseat(launch, orphans, turn.now)
         elif not turn.roll.all_bound(members):
             _check_placement(turn, name, members)
+    if not launch.outcome and (blocked := turn.blocked_domains()):
+        seated = [r for r in launch.replicas.values() if r.seat and r.stage == "seated"]
+        unseat(launch, [r for r in seated if r.seat and r.seat.domain in blocked], turn.now)
 
 
 def node_lost(pods: Sequence[Obj]) -> Finding:
@@ -54,6 +54,23 @@ def node_lost(pods: Sequence[Obj]) -> Finding:
         True,
         tuple(Evidence(ref_of(pod), f"on {node_of(pod)}") for pod in pods[:5]),
     )
+
+
+def _leave_lost_domains(turn: Turn) -> None:
+    """A claim names its domain by UID, so the pods of a deleted one can never join a new one."""
+    launch = turn.launch
+    if kinds.COMPUTE_DOMAIN not in turn.snapshot.objects:
+        return
+    lost = launch.domains.keys() - live_domains(launch, turn.snapshot).keys()
+    orphans = [
+        r for r in launch.replicas.values() if r.has_pods and r.seat and r.seat.domain in lost
+    ]
+    served = [replica for replica in orphans if launch.gangs[replica.gang].served]
+    if starting := [replica for replica in orphans if not launch.gangs[replica.gang].served]:
+        unseat(launch, starting, turn.now)
+    # A job that runs is left to finish or fail: starting it again would lose its work.
+    if served and not isinstance(launch.workload, Training):
+        restart(launch, served, turn.now)
 
 
 def _fatal_findings(turn: Turn) -> dict[str, Finding]:

@@ -10,12 +10,13 @@ from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of
-from launcher.kube.pods import Occupant, is_finished
+from launcher.kube.pods import Occupant, claim_templates, is_finished
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.floor import Floor
 from launcher.plan.launch import Launch, Replica
 from launcher.plan.quota import Budget
 from launcher.plan.shapes import TRAINER
+from launcher.render import names
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 from launcher.render.stack import Runtime, Scheduler
@@ -76,6 +77,17 @@ class Turn:
             if not (is_finished(pod) or is_overdue(pod, self.launch, self.now))
             and not (asking and labels.PLACEHOLDER in labels_of(pod))
         ]
+
+    def blocked_domains(self) -> dict[int, list[Obj]]:
+        """Barrier domains that still count a lost node, so that no newcomer can start in them."""
+        launch, blocked = self.launch, dict[int, list[Obj]]()
+        leftovers = self.roll.leftovers(launch) if launch.choices.barrier else []
+        for pod in filter(self.snapshot.is_stranded, leftovers):
+            claimed = claim_templates(pod)
+            for number in launch.domains:
+                if names.domain(launch, number) in claimed:
+                    blocked.setdefault(number, []).append(pod)
+        return blocked
 
     def floor(
         self,

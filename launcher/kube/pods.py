@@ -28,6 +28,11 @@ def gates_of(pod: Obj) -> list[str]:
     return [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
 
 
+def claim_templates(pod: Obj) -> set[str]:
+    claims = pod["spec"].get("resourceClaims") or ()
+    return {name for claim in claims if (name := claim.get("resourceClaimTemplateName"))}
+
+
 def phase_of(pod: Obj) -> str:
     return str(dig(pod, "status", "phase", default="Pending"))
 

@@ -1,0 +1,85 @@
+"""The measured process: TASK KUBECONFIG NAMESPACE, with a line of JSON on stdin and on stdout."""
+
+import json
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from launcher import Launcher
+from launcher.cluster.api import Api
+from launcher.cluster.watch import Mirror
+from launcher.kube import kinds
+from launcher.kube.pods import is_ready
+from launcher.spec.document import from_document
+
+requests = Counter()
+
+
+def count_requests():
+    send = Api._send
+
+    def counted(self, method, path, query, *rest, **options):
+        watch = (query or {}).get("watch")
+        requests["renewal" if watch or "/leases" in path else "other"] += 1
+        return send(self, method, path, query, *rest, **options)
+
+    Api._send = counted
+
+
+def megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def floor(kubeconfig, namespace, payload):
+    """Apply finished objects in parallel, and watch until the pods are Ready."""
+    api, ready, done = Api(kubeconfig), set(), threading.Event()
+
+    def note(key, old, new):
+        ready.add(key) if new else ready.discard(key)
+        if len(ready) == payload["pods"]:
+            done.set()
+
+    started = time.monotonic()
+    Mirror(api, kinds.POD, namespace, keep=is_ready, on_change=note).start()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(api.create, payload["objects"]))
+    done.wait()
+    return {"seconds": time.monotonic() - started}
+
+
+def submit(kubeconfig, namespace, payload):
+    launcher, workload = (
+        Launcher(kubeconfig=kubeconfig, namespace=namespace),
+        from_document(payload),
+    )
+    Api(kubeconfig)  # as for the floor, importing the client is not on the clock
+    events = []
+    started, cpu = time.monotonic(), time.process_time()
+    launcher.submit(workload, on_event=lambda event: events.append(event.status.phase))
+    assert events[-1] == "Running"
+    return {
+        "seconds": time.monotonic() - started,
+        "cpu": time.process_time() - cpu,
+        "requests": requests.total(),
+        "peak": megabytes("VmHWM"),
+    }
+
+
+def wait(kubeconfig, namespace, payload):
+    """Submit what has no room, and report on each further line of input."""
+    launcher = Launcher(kubeconfig=kubeconfig, namespace=namespace)
+    launcher.submit(from_document(payload), wait=False, on_event=lambda event: None)
+    for _ in sys.stdin:
+        sample = {"rss": megabytes("VmRSS"), "cpu": time.process_time(), "time": time.monotonic()}
+        print(json.dumps(sample | {"requests": requests["other"]}), flush=True)
+    return {}
+
+
+if __name__ == "__main__":
+    count_requests()
+    task = {"floor": floor, "submit": submit, "wait": wait}[sys.argv[1]]
+    print(json.dumps(task(*sys.argv[2:], json.loads(sys.stdin.readline()))))
