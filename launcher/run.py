@@ -164,7 +164,8 @@ class Run:
             except LauncherError as error:
                 if error.code not in ("run-not-found", "bad-record", "name-taken"):
                     raise
-                return removal.sweep(session, deadline)
+                uid = None if error.code == "run-not-found" else removal.record_uid(session)
+                return removal.sweep(session, deadline, uid)
             with showing(on_event) as show:
                 removal.remove(session, deadline, show)
         return True

@@ -19,7 +19,7 @@ from launcher.cluster.failures import ApiError
 from launcher.cluster.throttle import Throttle
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import name_of
+from launcher.kube.objects import dig, name_of
 
 Query = Mapping[str, str | int | None]
 PatchType = Literal["merge", "strategic", "json", "apply"]
@@ -187,18 +187,29 @@ class Api:
                 raise failures.from_transport(error, self._credentials.host) from None
             return parsed
 
-        # A cluster that has never answered is a wrong address, not a passing fault.
-        answered = self._server_minus_monotonic is not None
+        def may_pass(error: BaseException) -> bool:
+            if not isinstance(error, ApiError):
+                return False
+            # With no version of ours at stake, a conflict is the server's own race.
+            raced = error.status == 409 and "has been modified" in str(error)
+            return error.retryable or (raced and not dig(body, "metadata", "resourceVersion"))
+
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.retryable),
+            retry=tenacity.retry_if_exception(may_pass),
             wait=_pause,
-            stop=tenacity.stop_after_delay(self.patience if answered else min(self.patience, 2)),
+            stop=self._is_out_of_patience,
             reraise=True,
         )(once)
 
     def open(self, path: str, query: Query, *, seconds: float | None) -> urllib3.BaseHTTPResponse:
         """Start a streamed GET, once. `seconds` bounds each silence."""
         return self._send("GET", path, query, {}, None, seconds, stream=True)
+
+    def _is_out_of_patience(self, state: tenacity.RetryCallState) -> bool:
+        # A cluster that has never answered is a wrong address, not a passing fault.
+        answered = self._server_minus_monotonic is not None
+        limit = self.patience if answered else min(self.patience, 2)
+        return (state.seconds_since_start or 0.0) >= limit
 
     def _unless_missing(self, method: str, path: str) -> Obj | None:
         try:

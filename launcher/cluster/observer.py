@@ -82,9 +82,9 @@ class Observer:
         mirror = self._mirrors.get(kind)
         return mirror.get(f"{self._namespace}/{name}") if mirror else None
 
-    def refresh(self, wanted: Iterable[Kind]) -> None:
-        for kind in wanted:
-            if mirror := self._mirrors.get(kind):
+    def refresh(self, wanted: Iterable[Kind], *, nodes: bool = False) -> None:
+        for key in (*wanted, *["nodes"] * nodes):
+            if mirror := self._mirrors.get(key):
                 mirror.refresh()
 
     @property

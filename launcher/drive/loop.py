@@ -19,7 +19,6 @@ from launcher.drive.turn import Turn
 from launcher.drive.writer import Writer
 from launcher.errors import Refused
 from launcher.findings import Finding
-from launcher.kube import kinds
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import BASE, Launch
 from launcher.status import Event, Status
@@ -88,6 +87,10 @@ class Loop:
             started = time.thread_time()
             try:
                 step = self._step(decider, leased)
+                if step.clean and (step.turn.launch.outcome or decider is not decide):
+                    # Whatever has been missed would hold its nodes for good.
+                    self._session.refresh(step.turn.snapshot)
+                    step = self._step(decider, leased)
             except Refused as refusal:
                 self._abandon(refusal)
                 continue
@@ -131,8 +134,9 @@ class Loop:
             turn = observe(record.launch, turn.snapshot, self.findings, turn.now)
             return Step(turn, idle, idle and not writes.remains)
         if _takes_pods_away(record.launch, turn.launch):
-            # A watch can hang unnoticed, and what it last showed is no ground for this.
-            session.observer.refresh([kinds.POD, *session.managed - {kinds.CONFIG_MAP}])
+            session.refresh(turn.snapshot)
+            snapshot = session.snapshot(record.launch)
+            self.findings = explain(observe(record.launch, snapshot, (), turn.now))
             turn, writes = self._decide(record, decider)
         new = self._writer.new(writes.actions)
         changed = turn.launch != record.launch
@@ -174,6 +178,9 @@ def follow(session: Session) -> Iterator[tuple[Turn, Status]]:
         if time.monotonic() >= looked + _DRIVER_LOOK_SECONDS:
             driver, looked = session.driver(), time.monotonic()
         turn = session.look()
+        if turn.launch.outcome == "Failed" and not session.record().launch.outcome:
+            session.refresh(turn.snapshot)
+            turn = session.look()
         status = describe(turn, driver)
         cost = time.thread_time() - started
         yield replace(turn, findings=status.findings), status
@@ -185,7 +192,7 @@ def _takes_pods_away(before: Launch, after: Launch) -> bool:
     if after.outcome != before.outcome:
         return after.outcome == "Failed"
     return any(
-        replica.stage == "released" and replica.attempt != after.replicas[name].attempt
+        replica.has_pods and replica.attempt != after.replicas[name].attempt
         for name, replica in before.replicas.items()
     )
 

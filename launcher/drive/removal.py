@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from functools import partial
@@ -47,9 +46,16 @@ def stop(
 def remove(
     session: Session, deadline: float = math.inf, on_event: OnEvent = lambda event: None
 ) -> None:
-    api, record = session.api, session.record()
-    with contextlib.suppress(RunNotFound):  # someone else finished it
-        stop(session, deadline, on_event, "Deleting")
+    api = session.api
+    try:
+        record = session.record()
+        while stop(session, deadline, on_event, "Deleting").activity != "deleting":
+            pass  # someone restarted it meanwhile
+    except RunNotFound:
+        # Someone else finished the job, or took the record away and left the rest.
+        if session.load() is None:
+            sweep(session, deadline, None)
+        return
     if not all(volume.keep for volume in volumes_of(record.launch).values()):
         selector = f"{labels.KEY}={record.launch.key}"
         for claim in api.list(kinds.VOLUME_CLAIM, session.namespace, labels=selector):
@@ -59,8 +65,16 @@ def remove(
     session.forget()
 
 
-def sweep(session: Session, deadline: float) -> bool:
-    """Delete by label, for a run whose record is gone or unreadable. False if nothing was left."""
+def record_uid(session: Session) -> str | None:
+    found = session.api.get(kinds.CONFIG_MAP, names.record(session.name), session.namespace)
+    return found["metadata"]["uid"] if found else None
+
+
+def sweep(session: Session, deadline: float, uid: str | None) -> bool:
+    """Delete by label, for a run whose record is gone or unreadable. False if nothing was left.
+
+    `uid` is the unreadable record's. Any other is a new run's, whose objects have the same labels.
+    """
     api, namespace = session.api, session.namespace
     selector = f"{labels.KEY}={labels.run_key(namespace, session.name)}"
     last = [kinds.COMPUTE_DOMAIN, kinds.VOLUME_CLAIM, kinds.CONFIG_MAP]
@@ -69,6 +83,8 @@ def sweep(session: Session, deadline: float) -> bool:
     for stage in ([*first, kinds.POD], last):
         served = [kind for kind in stage if kind in session.observer.served]
         while left := _still_there(api, namespace, served, selector):
+            if record_uid(session) not in (None, uid):
+                return found
             found = True
             for obj in left:
                 if not is_deleting(obj) and not is_controlled(obj):
