@@ -44,7 +44,7 @@ class Kai(Binder):
             TOPOLOGY.new("racks", spec={"levels": levels}),
             *(kinds.PRIORITY_CLASS.new(name, value=value) for name, value in _PRIORITIES.items()),
         ):
-            self.remember(self.api.apply(obj))
+            self.api.apply(obj)
         children = {"status": {"childQueues": ["team"]}}
         self.api.patch(QUEUE, "org", None, children, subresource="status")
         return {"queue": "team"}

@@ -41,7 +41,7 @@ class Volcano(Binder):
         for name, spec in (("default", {}), ("team", limit)):
             self.api.apply(QUEUE.new(name, spec={"weight": 1, **spec}))
             opened = {"status": {"state": "Open"}}
-            self.remember(self.api.patch(QUEUE, name, None, opened, subresource="status"))
+            self.api.patch(QUEUE, name, None, opened, subresource="status")
         self._discover_racks(self.api.list(kinds.NODE), self.api.list(HYPER_NODE))
         return {"queue": "team"}
 
@@ -106,7 +106,7 @@ class Volcano(Binder):
                     {"type": "Node", "selector": {"labelMatch": {"matchLabels": {CLIQUE: rack}}}}
                 ]
                 spec = {"tier": 1, "tierName": CLIQUE, "members": members}
-                self.remember(self.api.apply(HYPER_NODE.new(name, spec=spec)))
+                self.api.apply(HYPER_NODE.new(name, spec=spec))
 
     def _make_group(self, pod: Obj) -> None:
         owner = (pod["metadata"].get("ownerReferences") or [pod["metadata"]])[0]
