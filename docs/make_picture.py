@@ -1,6 +1,7 @@
 """Remakes launch.svg, the README's picture, from a launch on the sandbox."""
 
 import io
+import re
 from pathlib import Path
 
 from rich.console import Console
@@ -18,4 +19,7 @@ with Launcher.sandbox(racks=1, domain_mode="barrier") as launcher:
 console = Console(record=True, width=84, file=io.StringIO(), color_system="256")
 console.print(f"[dim]$[/] launcher submit {EXAMPLE} --sandbox\n", highlight=False)
 show(status, console)
-console.save_svg(str(DOCS / "launch.svg"), title="launcher", theme=MONOKAI, unique_id="launch")
+svg = console.export_svg(title="launcher", theme=MONOKAI, unique_id="launch")
+# An image may not fetch fonts, so use the reader's own.
+svg = re.sub(r"\s*@font-face {.*?}", "", svg, flags=re.S)
+(DOCS / "launch.svg").write_text(svg.replace("Fira Code", "Menlo, DejaVu Sans Mono"), "utf-8")

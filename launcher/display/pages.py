@@ -109,7 +109,7 @@ def _plan(plan: Plan) -> Page:
         findings=plan.findings,
         facts=[
             *_domains(plan.domains, planned=True),
-            ("order", "\n".join(f"{number}. {step}" for number, step in enumerate(plan.order, 1))),
+            ("order", "\n→ ".join(plan.order)),
             ("using", choices),
         ],
         notes=plan.notes,

@@ -31,7 +31,7 @@ _SIGNS = {"failed": "!", "free": "·", "taken": "#", "out": "x"}
 _MEANINGS = {
     "failed": "failed or parked",
     "free": "free",
-    "taken": "taken by others",
+    "taken": "taken",
     "out": "out of service",
 }
 

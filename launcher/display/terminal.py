@@ -269,9 +269,12 @@ def _timeline(spans: Sequence[Span], width: int) -> list[Text]:
 
 
 def _facts(page: Page, width: int) -> list[Text]:
-    facts = [*page.facts, *(("note", note) for note in page.notes)]
-    indent = max((len(label) for label, _ in (*facts, *page.commands)), default=0) + 2
-    lines = [line for label, value in facts for line in _wrap(value, width, label.ljust(indent))]
+    indent = max(len(label) for label, _ in (("note", ""), *page.facts, *page.commands)) + 2
+    lines = []
+    for label, value in page.facts:
+        lines += _wrap(value, width, label.ljust(indent))
     for label, command in page.commands:
         lines.append(Text.assemble((label.ljust(indent), "dim"), _text(command)))
+    for note in page.notes:
+        lines += _wrap(note, width, "note".ljust(indent), "dim")
     return lines
