@@ -63,7 +63,8 @@ def test_each_field_is_listed_with_its_default_and_choices(model):
 def test_the_env_is_what_pods_get():
     launch = Launch("team", "j", Training(name="j", image="i", nodes=2), Choices())
     launch.enrol()
-    template = pod_template(launch, launch.gangs["base"], None, Ranks("lead"), {}, gated=False)
+    segment = launch.replicas["trainer-0"]
+    template = pod_template(launch, launch.gangs["base"], segment, Ranks("lead"), {}, gated=False)
     given = {entry["name"] for entry in main_container(template)["env"]}
     assert set(re.findall(r"`([A-Z]+_[A-Z_]+)`", section("Env in the pods"))) == given
 
