@@ -30,7 +30,7 @@ from launcher import Disaggregated, Phase, Refused, Role, RunFailed, Timing
 from launcher.cluster.failures import ApiError
 from launcher.inspect import why
 from launcher.kube import kinds, labels, operators
-from launcher.kube.objects import holds, labels_of, name_of
+from launcher.kube.objects import format_time, holds, labels_of, name_of
 from launcher.kube.pods import gates_of
 from launcher.spec.template import main_container
 from launcher.spec.values import MAX_NAME
@@ -237,6 +237,10 @@ class TestGrove(EveryRuntime):
         )
         assert "hpa is forbidden" in cause("podcliqueset/model", "operator-error").cause
 
+    def test_a_refused_pod_is_reported_from_its_clique(self, installed, api, namespace, cause):
+        api.create(clique_set("model", namespace, {"decode": (1, 2)}, container={"name": "Main"}))
+        assert '"Main"' in cause("podcliqueset/model", "admission-refused").cause
+
     def test_f8_control_the_webhook_refuses_long_names(self, installed, api, namespace):
         with pytest.raises(ApiError, match="exceeds 45-character limit"):
             api.create(clique_set("n" * 32, namespace, {"decode": (1, 2)}))
@@ -271,6 +275,18 @@ class TestGrove(EveryRuntime):
         env = [entry for pod in decode for entry in main_container(pod)["env"]]
         ranks = [int(entry["value"]) for entry in env if entry["name"] == "LAUNCHER_NODE_RANK"]
         assert sorted(ranks) == list(range(12))
+
+    def test_waiting_for_ready_without_a_barrier_is_no_cycle(
+        self, sandbox, stacks, api, namespace, cause
+    ):
+        stacks.use(Grove(early=True))
+        sandbox.add_rack("a", 2)
+        loading = sandbox.configure(ready=math.inf, namespace=namespace)
+        create_domain(api, "nvl", namespace, 2)
+        api.create(clique_set("model", namespace, {"decode": (2, 1)}, domain="nvl", probe=True))
+        assert cause("podcliqueset/model", "start-order", later=10).waiting_helps
+        sandbox.clear(loading)
+        wait_until(lambda: len(ready_pods(api, namespace)) == 2)
 
     def test_f8_a_name_that_keeps_the_gate_on(
         self, sandbox, stacks, api, namespace, launcher, cause
@@ -445,7 +461,7 @@ class TestJobSet(EveryTrainingRuntime):
 class TestTrainJob(EveryTrainingRuntime):
     runtime = "trainjob"
 
-    def test_a_refused_job_set_is_reported_from_its_event(self, stacks, api, namespace, cause):
+    def test_a_refused_job_set_and_then_a_passed_deadline(self, stacks, api, namespace, cause):
         stacks.use(Trainer(), JobSet())
         template = {"spec": {"replicatedJobs": [replicated("node", 2)]}}
         api.create(operators.TRAINING_RUNTIME.new("torch", namespace, spec={"template": template}))
@@ -453,3 +469,8 @@ class TestTrainJob(EveryTrainingRuntime):
         api.create(operators.TRAIN_JOB.new(name, namespace, spec={"runtimeRef": reference}))
         wait_until(lambda: events(api, namespace, "TrainJobResourcesCreationFailed"))
         assert "name is too long" in cause(f"trainjob/{name}", "admission-refused").cause
+
+        passed = {"type": "Failed", "status": "True", "reason": "DeadlineExceeded", "message": ""}
+        status = {"conditions": [passed | {"lastTransitionTime": format_time(api.now())}]}
+        api.patch(operators.TRAIN_JOB, name, namespace, {"status": status}, subresource="status")
+        assert "DeadlineExceeded" in cause(f"trainjob/{name}", "job-failed").cause
