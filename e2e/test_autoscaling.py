@@ -344,17 +344,18 @@ def test_a_preempted_placeholder_does_not_come_back(api, namespace, cli, autosca
     assert len(events(api, namespace, "SuccessfulCreate")) == 2
 
 
-def test_placeholders_expire_with_launcher_dead_and_the_next_process_asks_again(
+def test_placeholders_expire_with_launcher_dead_and_the_next_process_says_so(
     api, namespace, cli, launcher, autoscaler, progress, tmp_path
 ):
     autoscaler(boot=math.inf)
-    workload = kill_while_asking(api, namespace, cli, tmp_path, timing={"capacity_wait": 3})
+    workload = kill_while_asking(
+        api, namespace, cli, tmp_path, retries=0, timing={"capacity_wait": 3}
+    )
     assert wait_until(lambda: failure_of(api, namespace)) == "DeadlineExceeded"
     assert not placeholders(api, namespace)
     api.delete(api.list(kinds.LEASE, namespace)[0])  # rather than wait for it to lapse
-    autoscaler()
-    launcher.submit(workload, on_event=progress)
-    assert "placeholders-lost" in progress
+    finding = gives_up(launcher, api, namespace, workload, progress)
+    assert finding.code == "placeholders-lost" and "expired" in finding.cause
 
 
 def test_another_client_goes_on_counting_attempts(
