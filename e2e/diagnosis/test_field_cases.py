@@ -27,7 +27,7 @@ class Launch:
     def __init__(self, pool, launcher, workload):
         self.events = []
         self.future = pool.submit(
-            launcher.submit, workload, timeout=200, on_event=self.events.append
+            launcher.submit, workload, timeout=1400 if FULL else 200, on_event=self.events.append
         )
 
     def reports(self, code, *words):
@@ -125,26 +125,27 @@ def test_f5_free_gpus_are_no_fit_for_pods_that_each_need_a_channel(
 
 @pytest.mark.timeout(1500)
 def test_f6_slow_is_not_stuck(sandbox, api, namespace, submit, monkeypatch):
-    racks, size, spread = (16, 16, 480) if FULL else (2, 3, 0)
-    nodes = [node for n in range(racks) for node in sandbox.add_rack(f"r{n}", size)]
-    stalls = [sandbox.stall_daemon(node) for node in nodes]
-    launch = submit(workers(len(nodes), segment=size))
-    wait_until(lambda: len(bound_pods(api, namespace)) == len(nodes), timeout=600)
+    racks, size, seconds = (16, 16, 480) if FULL else (2, 3, 0)
+    trays = [sandbox.add_rack(f"r{n}", size) for n in range(racks)]
+    # One tray of every rack joins at a time.
+    waves = [sandbox.stall_daemon(f"*-{n + 1:02}") for n in range(size)]
+    launch = submit(workers(racks * size, segment=size))
+    wait_until(lambda: len(bound_pods(api, namespace)) == racks * size, timeout=600)
     pods = uids(api, kinds.POD, namespace)
 
     def joined():
         return sum(domain.ready_nodes for domain in launch.events[-1].status.domains)
 
-    for number, stall in enumerate(stalls[:-2], 1):
-        time.sleep(spread / len(nodes))
-        sandbox.clear(stall)
-        wait_until(lambda: joined() == number)  # noqa: B023
+    for number, wave in enumerate(waves[:-1], 1):
+        time.sleep(seconds / size)
+        sandbox.clear(wave)
+        wait_until(lambda: joined() == number * racks)  # noqa: B023
     assert launch.codes == set()
 
     monkeypatch.setattr(domains, "_DAEMON_STALLED_AFTER", 1)
-    launch.reports("domain-daemon", f"not ready on {nodes[-2]} and {nodes[-1]}:")
+    launch.reports("domain-daemon", f"not ready on {trays[0][-1]}", f"{joined()} of")
 
-    sandbox.configure(daemon=0)
+    sandbox.clear(waves[-1])
     launch.succeeds()
     assert uids(api, kinds.POD, namespace) == pods
 

@@ -34,7 +34,8 @@ def quote(message: str, most: int = 400) -> str:
 def tidied(finding: Finding) -> Finding:
     """Fit to print and to store, whatever was in the messages that it was made from."""
     evidence = tuple(Evidence(each.object, _line(each.detail, 1000)) for each in finding.evidence)
-    return replace(finding, cause=_line(finding.cause, 1500), evidence=evidence)
+    cause, fix = _line(finding.cause, 1500), _line(finding.fix, 1000)
+    return replace(finding, cause=cause, fix=fix, evidence=evidence)
 
 
 def _line(text: str, most: int) -> str:
