@@ -100,7 +100,7 @@ def _fault(sandbox, namespace):
 
 
 def _noticing(sandbox, namespace, python):
-    """Both wait for the same pods, which carry the labels and the container that the SDK looks for."""
+    """Both wait for the same pods, which have the labels and container that the SDK looks for."""
     api = sandbox.api
     jobset = {
         "jobset.sigs.k8s.io/jobset-name": "train",

@@ -110,8 +110,9 @@ class Observer:
         if actual is None:
             return None
         namespace = self._namespace if self.served[actual] and not everywhere else None
-        wake = {"on_change": lambda *change: self.changed.set()} if urgent else {}
-        return Mirror(self._api, actual, namespace, keep=keep, **selectors, **wake)
+        if urgent:
+            selectors["on_change"] = lambda *change: self.changed.set()
+        return Mirror(self._api, actual, namespace, keep=keep, **selectors)
 
     def _start(self, key: object, mirror: Mirror[Any] | None) -> None:
         try:

@@ -22,7 +22,7 @@ def admit(turn: Turn) -> None:
     # Placeholders show in the quota before their pods are seen. That must not end their request.
     outbid = len(waiting) < len(asked) and len(_place(turn, asked)) < len(asked)
     if outbid and capacity.ask(launch, asked, turn.snapshot, now):
-        return None
+        return
     if not waiting:
         # Placeholders keep their nodes until the real pods can be created.
         if all(number in turn.roll.open_domains for number in launch.domains):

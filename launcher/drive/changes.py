@@ -12,7 +12,7 @@ from launcher.drive.session import managed_kinds
 from launcher.errors import InvalidInput, Refused
 from launcher.findings import Evidence, Finding
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.launch import BASE, Launch
+from launcher.plan.launch import BASE, Gang, Launch, Replica
 from launcher.plan.quota import Budget
 from launcher.plan.refusals import best_floor
 from launcher.plan.seating import place
@@ -70,8 +70,8 @@ def succeeding(old: Launch, new: Launch) -> Launch:
 
 
 def _next_attempt(launch: Launch) -> int:
-    attempts = [part.attempt for part in (*launch.replicas.values(), *launch.gangs.values())]
-    return max(launch.first_attempt, *attempts) + 1
+    parts: list[Replica | Gang] = [*launch.replicas.values(), *launch.gangs.values()]
+    return max(launch.first_attempt, *(part.attempt for part in parts)) + 1
 
 
 def retried(launch: Launch, gangs: Sequence[str]) -> Launch:
@@ -107,7 +107,7 @@ def scaled(launch: Launch, counts: Mapping[str, int], snapshot: Snapshot) -> Lau
         _cannot(f"That would change the base gang ({some(base)}).")
     kept = {replica.seat.domain for replica in new.replicas.values() if replica.seat}
     if launch.choices.barrier and (
-        stuck := [r.name for r in removed if r.seat and r.seat.domain and r.seat.domain in kept]
+        stuck := [r.name for r in removed if r.domain and r.domain in kept]
     ):
         _cannot(f"{some(stuck)} shares a barrier-mode domain, whose size cannot change.")
     if exceeded := added and Budget(new, snapshot).exceeded(new.replicas.values()):

@@ -155,8 +155,8 @@ def _lift(launch: Launch, replica: Replica, pod: Obj) -> Obj:
     patch: Obj = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
     if labels.REPLICA not in labels_of(pod):
         patch["metadata"] = {"labels": {labels.REPLICA: str(replica.index)}}
-    if replica.seat and replica.seat.rack:
-        patch["spec"]["nodeSelector"] = {launch.workload.topology_key: replica.seat.rack}
+    if replica.rack:
+        patch["spec"]["nodeSelector"] = {launch.workload.topology_key: replica.rack}
     return patch
 
 

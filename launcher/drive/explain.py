@@ -194,7 +194,7 @@ def _kept_out(turn: Turn, replica: Replica) -> Finding | None:
         reason = 'placement="one-rack" keeps it in the run\'s rack, which is full'
     else:
         reason = "a barrier-mode domain cannot take in more nodes"
-    racks = some(sorted(other.seat.rack for other in seated if other.seat and other.seat.rack))
+    racks = some(sorted(other.rack for other in seated if other.rack))
     return Finding(
         "excluded",
         f"{replica.name} waits for a rack that suits it: this run is in {racks}, and {reason}.",

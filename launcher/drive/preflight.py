@@ -129,8 +129,9 @@ def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
     if claim is not None:
         return None
     classes = api.list(kinds.STORAGE_CLASS)
+    names = [name_of(c) for c in classes]
     defaults = [c for c in classes if annotations_of(c).get(_DEFAULT_CLASS) == "true"]
-    if volume.storage_class in map(name_of, classes) or (defaults and not volume.storage_class):
+    if volume.storage_class in names or (defaults and not volume.storage_class):
         return None
     lack = (
         f"no storage class {volume.storage_class}"

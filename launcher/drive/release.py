@@ -129,7 +129,7 @@ def _make_way(turn: Turn, base: Sequence[Replica]) -> bool:
     candidates = [
         replica
         for replica in reversed(launch.replicas.values())
-        if replica.has_pods and replica.seat and replica.seat.rack in racks - {None}
+        if replica.has_pods and replica.rack in racks - {None}
         if replica.gang != BASE and not launch.gangs[replica.gang].served
     ]
     trial = replace(turn, launch=launch.copy())
@@ -177,7 +177,7 @@ def _floor(
     released = [
         replica
         for replica in turn.launch.replicas.values()
-        if replica.stage == "released" and replica.seat and replica.seat.rack in racks
+        if replica.stage == "released" and replica.rack in racks
     ]
     return turn.floor(released, expect, None if None in racks else racks)
 

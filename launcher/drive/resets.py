@@ -59,8 +59,8 @@ def barrier_mates(launch: Launch, replicas: Iterable[Replica]) -> list[Replica]:
     """Everyone in a barrier domain with any of these, themselves included."""
     if not launch.choices.barrier:
         return []
-    domains = {r.seat.domain for r in replicas if r.seat and r.seat.domain}
-    return [r for r in launch.replicas.values() if r.seat and r.seat.domain in domains]
+    domains = {r.domain for r in replicas if r.domain}
+    return [r for r in launch.replicas.values() if r.domain in domains]
 
 
 def end(launch: Launch, outcome: Outcome, *findings: Finding) -> None:
@@ -89,7 +89,7 @@ def _inseparable(launch: Launch, chosen: set[str], fixed_gangs: bool) -> list[se
     """The sets of replicas that change seats together, among those that touch `chosen`."""
     sets: dict[object, set[str]] = {}
     for replica in barrier_mates(launch, (launch.replicas[name] for name in chosen)):
-        sets.setdefault(replica.seat and replica.seat.domain, set()).add(replica.name)
+        sets.setdefault(replica.domain, set()).add(replica.name)
     if fixed_gangs and any(launch.replicas[name].gang == BASE for name in chosen):
         sets[BASE] = {r.name for r in launch.replicas.values() if r.gang == BASE}
     return list(sets.values())

@@ -75,8 +75,8 @@ class Roll:
             key = (f"{shape.role}-{runtime.replica_index(launch, pod)}", int(own[labels.ATTEMPT]))
             if key not in self._turnouts:
                 self._turnouts[key] = Turnout(shape.pods)
-            seat = (replica := launch.replicas.get(key[0])) and replica.seat
-            self._count(self._turnouts[key], pod, shape.in_rack, joined.get(seat and seat.domain))
+            domain = replica.domain if (replica := launch.replicas.get(key[0])) else None
+            self._count(self._turnouts[key], pod, shape.in_rack, joined.get(domain))
 
     def of(self, replica: Replica) -> Turnout:
         """Empty for an attempt that began after the roll was called."""

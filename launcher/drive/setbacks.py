@@ -42,7 +42,7 @@ def recover(turn: Turn) -> None:
             _check_placement(turn, name, members)
     if not launch.outcome and (blocked := turn.blocked_domains()):
         seated = [r for r in launch.replicas.values() if r.seat and r.stage == "seated"]
-        unseat(launch, [r for r in seated if r.seat and r.seat.domain in blocked], turn.now)
+        unseat(launch, [r for r in seated if r.domain in blocked], turn.now)
 
 
 def node_lost(pods: Sequence[Obj]) -> Finding:
@@ -62,9 +62,7 @@ def _leave_lost_domains(turn: Turn) -> None:
     if kinds.COMPUTE_DOMAIN not in turn.snapshot.objects:
         return
     lost = launch.domains.keys() - live_domains(launch, turn.snapshot).keys()
-    orphans = [
-        r for r in launch.replicas.values() if r.has_pods and r.seat and r.seat.domain in lost
-    ]
+    orphans = [r for r in launch.replicas.values() if r.has_pods and r.domain in lost]
     served = [replica for replica in orphans if launch.gangs[replica.gang].served]
     if starting := [replica for replica in orphans if not launch.gangs[replica.gang].served]:
         unseat(launch, starting, turn.now)

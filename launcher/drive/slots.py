@@ -46,7 +46,7 @@ def hand_out(launch: Launch, now: float) -> None:
     starting, alone = len(holders), any(gang.probation for gang in holders)
     domains: dict[int | None, list[Replica]] = {}
     for replica in barrier_mates(launch, launch.replicas.values()):
-        domains.setdefault(replica.seat and replica.seat.domain, []).append(replica)
+        domains.setdefault(replica.domain, []).append(replica)
 
     def wants_slot(replica: Replica) -> bool:
         gang = launch.gangs[replica.gang]

@@ -59,7 +59,9 @@ def take_survey(
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)
             and kinds.WORKER_METADATA in served
-            and all(pool.map(lambda right: api.may(*right, namespace), _discovery_rights())),
+            and all(
+                pool.map(lambda right: api.may(right[0], right[1], namespace), _discovery_rights())
+            ),
         )
 
 

@@ -12,7 +12,7 @@ from launcher.importers.manifest import Manifest
 from launcher.importers.settings import Fields, checked, pod_settings
 from launcher.importers.variables import leftovers, reworded, translate
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import _MERGE_KEYS, merge
+from launcher.kube.objects import MERGE_KEYS, merge
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import pod_template
 from launcher.spec.values import MAX_SPEC_BYTES
@@ -118,8 +118,8 @@ def _difference(old: Obj, new: Obj) -> Obj:
             continue
         if isinstance(before, dict) and isinstance(after, dict):
             patch[key] = _difference(before, after)
-        elif key in _MERGE_KEYS and isinstance(before, list) and isinstance(after, list):
-            patch[key] = _item_differences(before, after, _MERGE_KEYS[key])
+        elif key in MERGE_KEYS and isinstance(before, list) and isinstance(after, list):
+            patch[key] = _item_differences(before, after, MERGE_KEYS[key])
         else:
             patch[key] = after
     return patch

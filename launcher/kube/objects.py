@@ -8,7 +8,7 @@ from typing import Any
 from launcher.kube.kinds import Obj
 
 # The field that identifies an item, for the lists that Kubernetes merges by key.
-_MERGE_KEYS = {
+MERGE_KEYS = {
     "claims": "name",
     "containers": "name",
     "env": "name",
@@ -99,8 +99,8 @@ def merge(base: Obj, patch: Obj, *, keep_removals: bool = False) -> Obj:
             merged[key] = merge(
                 old if isinstance(old, dict) else {}, value, keep_removals=keep_removals
             )
-        elif key in _MERGE_KEYS and isinstance(value, list) and isinstance(old, list | None):
-            merged[key] = _merge_items(old or [], value, _MERGE_KEYS[key], keep_removals)
+        elif key in MERGE_KEYS and isinstance(value, list) and isinstance(old, list | None):
+            merged[key] = _merge_items(old or [], value, MERGE_KEYS[key], keep_removals)
         else:
             merged[key] = value
     return merged

@@ -99,7 +99,7 @@ class Floor:
         """Set aside room in their racks for that many pods of each; False if some find none."""
         wanted: Counter[tuple[str, str | None]] = Counter()
         for replica in replicas:
-            wanted[replica.role, replica.seat and replica.seat.rack] += pods[replica.name]
+            wanted[replica.role, replica.rack] += pods[replica.name]
         fitted = True
         order = sorted(wanted, key=lambda key: -weight(launch.shapes[key[0]]))
         for role, rack in order:

@@ -53,6 +53,14 @@ class Replica:
         return f"{self.role}-{self.index}"
 
     @property
+    def rack(self) -> str | None:
+        return self.seat.rack if self.seat else None
+
+    @property
+    def domain(self) -> int | None:
+        return self.seat.domain if self.seat else None
+
+    @property
     def has_pods(self) -> bool:
         return self.stage in ("held", "released")
 

@@ -153,7 +153,7 @@ def waits(launch: Launch) -> Iterator[Wait]:
         if gang != BASE:
             target = f"{BASE} being {'Ready' if on_ready else 'scheduled'}"
             yield Wait(scheduled, target, "its gate is lifted then")
-        for number in {r.seat.domain for r in members if r.seat and r.seat.domain}:
+        for number in {r.domain for r in members if r.domain}:
             if launch.choices.barrier:
                 domain = f"the domain of {count(launch.domains[number], 'node')} (#{number})"
                 yield Wait(ready, domain, "in barrier mode no pod starts until all nodes join")

@@ -38,7 +38,7 @@ def placement(launch: Launch, shape: Shape) -> Obj:
             term | {"matchExpressions": [*term.get("matchExpressions", ()), only]}
             for term in terms or [{}]
         ]
-    spec = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
+    spec: Obj = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
     if terms:
         spec["affinity"] = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
     return spec
@@ -59,7 +59,7 @@ def stand_in(launch: Launch, request: CapacityRequest, role: str) -> Obj:
         "resources": {"requests": amounts, "limits": amounts},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
-    spec = placement(launch, shape) | {
+    spec: Obj = placement(launch, shape) | {
         "containers": [container],
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 0,
