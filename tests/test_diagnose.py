@@ -6,7 +6,7 @@ import pytest
 
 from launcher.diagnose import diagnose, explain_room
 from launcher.diagnose.verdicts import tallies
-from launcher.kube import kinds, labels
+from launcher.kube import kinds, labels, operators
 from launcher.kube.nodes import Node, Taint
 from launcher.kube.objects import format_time, merge
 from launcher.kube.pods import Occupant
@@ -120,6 +120,45 @@ def test_a_crash_counts_once_the_peers_were_there(restarts, peer, expected):
     assert found(80, crashing("p", restarts, 60), peer) == expected
 
 
+def test_a_peer_that_stumbled_once_on_its_download_has_still_not_started():
+    state = {"running": {"startedAt": at(10)}}
+    download = {"name": "download", "restartCount": 1, "state": state}
+    peer = pod("peer", status={"initContainerStatuses": [download]})
+    assert found(80, crashing("p", 4, 60), peer) == []
+
+
+@pytest.mark.parametrize(
+    ("role", "loaded", "expected"),
+    [
+        ("frontend", None, []),
+        ("frontend", 70, []),
+        ("frontend", 50, [("crash-loop", False)]),
+        ("prefill", None, [("crash-loop", False)]),
+    ],
+)
+def test_a_frontends_crashes_count_once_the_model_has_loaded(role, loaded, expected):
+    crasher = merge(crashing("p", 4, 60), {"metadata": {"labels": {labels.ROLE: role}}})
+    worker = running("worker", 0, metadata={"labels": {labels.ROLE: "decode"}})
+    if loaded:
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": at(loaded)}
+        worker["status"]["conditions"].append(ready)
+    assert found(80, crasher, worker) == expected
+
+
+@pytest.mark.parametrize(("pulled", "waiting_helps"), [(None, True), (310, True), (200, False)])
+def test_a_group_is_made_again_in_vain_only_once_all_its_images_are_there(pulled, waiting_helps):
+    lws = operators.LWS.new("model", metadata={"uid": "model"}, status={"replicas": 1})
+    events = [
+        event("model", "RecreateGroup", "group 0", 0, 300, count=6, kind="LeaderWorkerSet"),
+        event("model-0-1", "Pulled", ""),
+        event("model-0", "Pulling", ""),
+        *([event("model-0", "Pulled", "", pulled, pulled)] if pulled else []),
+    ]
+    assert found(320, events=events, objects={operators.LWS: [lws]}) == [
+        ("crash-loop", waiting_helps)
+    ]
+
+
 def test_a_failure_that_a_later_pod_has_made_good_is_history():
     killed = {"state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}
     failed = pod("first", phase="Failed", container=killed)
@@ -182,6 +221,50 @@ def test_daemons_that_all_stall_are_reported_though_the_domain_expects_more_node
     assert found(3600, *pods, objects=objects) == [("domain-daemon", True)]
 
 
+@pytest.mark.parametrize(
+    ("listed", "reason", "waiting_helps"),
+    [
+        ([2], None, False),
+        ([], "FailedPrepareDynamicResources", False),
+        ([], None, True),
+        ([2], "Pulling", True),
+    ],
+    ids=["not-ready", "not-prepared", "still-mounting", "pulling"],
+)
+def test_a_daemon_is_given_up_on_only_if_it_is_what_holds_the_pod(listed, reason, waiting_helps):
+    pods = running("p1", 0, spec=CLAIM), pod("p2", node="a-2", spec=CLAIM)
+    events = [event("p2", reason, "")] if reason else []
+    assert found(1500, *pods, events=events, objects=domain([1], listed, changed=0)) == [
+        ("domain-daemon", waiting_helps)
+    ]
+
+
+def in_grove(now, own_labels, gangs=("base", "more"), events=()):
+    """A base gang whose daemon is not ready yet, and a gated pod that claims the same domain."""
+    objects = domain([], [1], changed=0)
+    objects[kinds.COMPUTE_DOMAIN][0]["spec"]["numNodes"] = 2
+    objects[operators.POD_GANG] = [operators.POD_GANG.new(name) for name in gangs]
+    objects[operators.POD_CLIQUE] = [operators.POD_CLIQUE.new("c", metadata={"uid": "c"}, spec={})]
+    base = pod("p1", spec=CLAIM, metadata={"labels": {operators.GROVE_GANG: "base", **own_labels}})
+    marks = {operators.GROVE_GANG: "more", operators.GROVE_BASE_GANG: "base", **own_labels}
+    gated = CLAIM | {"schedulingGates": [{"name": operators.GROVE_GATE}]}
+    held = pod("p2", node=None, spec=gated, metadata={"labels": marks})
+    return found(now, base, held, events=events, objects=objects)
+
+
+def test_a_slow_daemon_under_groves_gate_is_not_taken_for_a_cycle():
+    assert in_grove(10, {}) == [("start-order", True)]
+    assert in_grove(60, {})[0] == ("wait-cycle", False)
+    assert all(waiting_helps for _, waiting_helps in in_grove(60, {labels.RUN: "r"}))
+
+
+def test_grove_is_not_blamed_for_a_gang_whose_pods_are_refused():
+    ours, refused = {labels.RUN: "r"}, event("c", "PodCreateFailed", "quota", kind="PodClique")
+    assert ("gang-missing", False) in in_grove(300, ours, gangs=["base"])
+    codes = dict(in_grove(300, ours, gangs=["base"], events=[refused]))
+    assert "admission-refused" in codes and "gang-missing" not in codes
+
+
 def test_launchers_own_gate_is_no_finding_and_hides_others_until_it_is_lifted():
     def gated(*gates):
         return pod("p", node=None, spec={"schedulingGates": [{"name": g} for g in gates]})
@@ -197,8 +280,14 @@ def test_launchers_own_gate_is_no_finding_and_hides_others_until_it_is_lifted():
         ('failed calling webhook "x": connection refused', 300, True),
         ('admission webhook "x" denied the request: no', 0, True),
         ('admission webhook "x" denied the request: no', 60, False),
-        ('serviceaccount "x" not found', 1, True),
-        ('violates PodSecurity "baseline"', 0, False),
+        ("Internal error occurred: resource quota evaluation timed out", 300, True),
+        ("etcdserver: leader changed", 0, True),
+        ('Post "https://api/pods": http2: client connection lost', 0, True),
+        ('pods "p" is forbidden: not yet ready to handle request', 0, True),
+        ('pods "p" is forbidden: serviceaccount "x" not found', 1, True),
+        ('pods "p" is forbidden: serviceaccount "x" not found', 60, False),
+        ('pods "p" is forbidden: violates PodSecurity "baseline"', 0, False),
+        ('Pod "p" is invalid: spec.containers[0].name', 0, False),
     ],
 )
 def test_a_refusal_is_final_only_if_it_cannot_be_a_passing_one(message, last, expected):
@@ -219,6 +308,27 @@ def test_replicas_that_are_refused_alike_get_one_finding():
     ]
     [finding] = diagnose(Snapshot(pods=pods, nodes=racks(a=1), occupants=holding("a-1")), T0)
     assert (finding.code, len(finding.subjects)) == ("no-room", 60)
+
+
+def unplaced(message):
+    refused = {"type": "PodScheduled", "status": "False", "message": message}
+    return pod("p", node=None, status={"conditions": [refused]})
+
+
+def test_a_selector_is_final_only_if_no_node_got_past_it():
+    others = "0/9 nodes are available: 3 node(s) didn't match Pod's node affinity/selector"
+    assert found(90, unplaced(f"{others}.")) == [("selector-mismatch", False)]
+    assert found(90, unplaced(f"{others}, 6 timed out trying to allocate devices.")) == [
+        ("selector-mismatch", True)
+    ]
+
+
+@pytest.mark.parametrize(("nodes", "waiting_helps"), [({}, False), (racks(a=1), True)])
+def test_an_autoscalers_refusal_is_not_final_beside_a_fixed_pool(nodes, waiting_helps):
+    said = event("p", "NotTriggerScaleUp", "pod didn't trigger scale-up: 1 Insufficient gpu")
+    events = [said | {"source": {"component": "cluster-autoscaler"}}]
+    first, *_ = found(90, unplaced("0/1"), events=events, nodes=nodes, occupants=holding(*nodes))
+    assert first == ("autoscaler-mismatch", waiting_helps)
 
 
 def room(pods, nodes, occupants=(), spec=SPEC, one_rack=True):

@@ -10,7 +10,7 @@ from launcher.diagnose.words import event_evidence, merged, quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, ref_of
+from launcher.kube.objects import condition, dig, holds, is_deleting, ref_of
 from launcher.kube.pods import is_finished
 from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
 from launcher.words import count
@@ -19,15 +19,16 @@ _QUOTA = re.compile(
     r"exceeded quota: ([^,]{1,253}), requested: (\S{1,999}), "
     r"used: (\S{1,999}), limited: (\S{1,999})"
 )
-# Refusals that end by themselves.
+# Any other error is the API server's, etcd's or the network's, and no verdict on the object.
+_VERDICTS = ("is forbidden", "is invalid", "denied the request")
+# Verdicts that end by themselves.
 _PASSING = (
-    "failed calling webhook",
     "status unknown for quota",
+    "not yet ready to handle request",
     "podgroup",
     "timeout",
-    "already exists",
+    "timed out",
     "try again",
-    "object is being deleted",
 )
 _PASSING_SHOWN_AFTER = 10.0
 _SURE_AFTER = 30.0
@@ -48,9 +49,11 @@ def findings(scene: Scene) -> Iterator[Finding]:
 
 
 def _explain(scene: Scene, owner: Obj) -> Finding | None:
+    pods = scene.by_owner.get(ref_of(owner), [])
     if Kind.of(owner) == kinds.JOB:
         if holds(owner, "Failed") or holds(owner, "FailureTarget"):
-            return _job_failed(scene, owner)
+            told = is_launched(owner) or len(scene.unexplained(pods)) < len(pods)
+            return None if told else job_failed(owner)
         if holds(owner, "Complete"):
             return None
     if dig(owner, "spec", "suspend") is True:
@@ -59,7 +62,6 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
     # JobSet admits a job's other pods only once its first has a node: what holds that is the cause.
     if event is None or "follower pod" in event.get("message", ""):
         return None
-    pods = scene.by_owner.get(ref_of(owner), [])
     wanted = _wanted(owner)
     lacking = None if wanted is None else wanted - sum(not is_finished(pod) for pod in pods)
     if lacking is not None and lacking <= 0:
@@ -69,7 +71,7 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
         return None  # a pod has got through since
     if match := _QUOTA.search(event.get("message", "")[:8000]):
         return _quota(scene, owner, event, match, wanted or 1, lacking or 1)
-    return _refused(scene, owner, event)
+    return refusal(scene, owner, event)
 
 
 def _wanted(owner: Obj) -> int | None:
@@ -91,7 +93,7 @@ def _quota(
     try:
         asked, used, hard = (_amounts(text) for text in match.groups()[1:])
     except ValueError:
-        return _refused(scene, owner, event)
+        return refusal(scene, owner, event)
     if kinds.RESOURCE_QUOTA in scene.snapshot.objects:
         quota = scene.snapshot.find(kinds.RESOURCE_QUOTA, name)
         used = parse_amounts(dig(quota, "status", "used"))
@@ -131,10 +133,12 @@ def _amounts(text: str) -> dict[str, int]:
     return {name: parse_quantity(amount) for name, _, amount in pairs}
 
 
-def _refused(scene: Scene, owner: Obj, event: Obj) -> Finding | None:
+def refusal(scene: Scene, owner: Obj, event: Obj, what: str = "pods") -> Finding | None:
+    """From the event in which an owner tells why it could not create `what`."""
     message = str(event.get("message", ""))
     lasted = scene.now - first_seen(event)
-    passing = any(words in message.lower() for words in _PASSING)
+    judged = any(words in message for words in _VERDICTS)
+    passing = not judged or any(words in message.lower() for words in _PASSING)
     # What it names may have been made a moment after the owner.
     racing = "not found" in message or "was found" in message
     if (passing and lasted < _PASSING_SHOWN_AFTER) or (racing and lasted < 2):
@@ -143,8 +147,10 @@ def _refused(scene: Scene, owner: Obj, event: Obj) -> Finding | None:
     reason = message.partition(" is forbidden: ")[2] or message
     return Finding(
         "admission-refused",
-        f"{ref_of(owner)} cannot create its pods: {quote(reason)}.",
-        "Change the pod to meet that rule, or ask whoever set it.",
+        f"{ref_of(owner)} cannot create its {what}: {quote(reason)}.",
+        "Its controller tries again. If this lasts, show the message to an administrator."
+        if passing
+        else "Change the workload to meet that rule, or ask whoever set it.",
         passing or ((racing or "admission webhook" in message) and not repeated),
         (event_evidence(event),),
         (ref_of(owner),),
@@ -162,16 +168,14 @@ def _suspended(owner: Obj) -> Finding:
     )
 
 
-def _job_failed(scene: Scene, job: Obj) -> Finding | None:
-    pods = scene.by_owner.get(ref_of(job), [])
-    if is_launched(job) or len(scene.unexplained(pods)) < len(pods):
-        return None
+def job_failed(job: Obj) -> Finding:
+    """Of a Job, a JobSet or a TrainJob."""
     failure = condition(job, "Failed") or condition(job, "FailureTarget")
-    said = quote(failure.get("message") or failure.get("reason") or "")
+    said = quote(failure.get("message") or failure.get("reason") or "it does not say why")
     return Finding(
         "job-failed",
-        f"The Job {name_of(job)} has failed: {said or 'it does not say why'}.",
-        "A failed Job does not run again: remove the cause, and make a new one.",
+        f"{ref_of(job)} has failed: {said}.",
+        "It does not run again: remove the cause, and make a new one.",
         False,
         (Evidence(ref_of(job), f"{failure.get('type')}: {failure.get('reason')}"),),
         (ref_of(job),),

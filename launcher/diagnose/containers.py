@@ -13,7 +13,7 @@ from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import JOB, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, parse_time, ref_of
-from launcher.kube.pods import container_statuses, node_of, phase_of
+from launcher.kube.pods import container_statuses, is_ready, node_of, phase_of
 from launcher.words import count
 
 _MISSING = re.compile(r'\b(secret|configmap) "([^"]{1,253})" not found')
@@ -212,14 +212,20 @@ def _crash_loop(scene: Scene, first: Exit, pods: list[Obj]) -> Finding | None:
 
 
 def _ran_without(exit: Exit, peers: list[Obj]) -> bool:
-    """Whether the run that ended began before some peer had started for the first time."""
+    """Whether the run that ended began before some peer was there for it."""
     began = parse_time(exit.ended.get("startedAt"))
+    is_frontend = _role(exit.pod) == "frontend"
     for peer in peers:
-        statuses = container_statuses(peer)
-        if any(status.get("restartCount") for status in statuses):
+        if (own := last_exit(peer)) and own.restarts >= _LOOP_AT_RESTARTS:
             continue
-        starts = [parse_time(dig(s, "state", "running", "startedAt")) for s in statuses]
-        if phase_of(peer) == "Pending" or max(starts, default=0) > began > 0:
+        firsts = [status for status in container_statuses(peer) if not status.get("restartCount")]
+        times = [dig(status, "state", "running", "startedAt") for status in firsts]
+        # A router may give up on workers that are loading, as often as it takes.
+        if is_frontend and _role(peer) != "frontend":
+            if not is_ready(peer):
+                return True
+            times.append(condition(peer, "Ready").get("lastTransitionTime"))
+        if phase_of(peer) == "Pending" or max(map(parse_time, times), default=0) > began > 0:
             return True
     return False
 
@@ -234,6 +240,10 @@ def last_exit(pod: Obj) -> Exit | None:
         if ended and (ended.get("exitCode") or looping):
             return Exit(pod, status, ended)
     return None
+
+
+def _role(pod: Obj) -> str | None:
+    return labels_of(pod).get(labels.ROLE)
 
 
 def _gang(pod: Obj) -> str | None:

@@ -28,6 +28,7 @@ _HELD_AFTER = 30.0
 _MEMBERS_MADE_WITHIN = 5.0
 _DAEMON_STALLED_AFTER = 120.0
 _DAEMON_GIVEN_UP_AFTER = 1200.0  # the length of its own startup probe
+_NOT_PREPARED = "FailedPrepareDynamicResources"
 
 
 def findings(scene: Scene) -> Iterator[Finding]:
@@ -74,12 +75,7 @@ def _splits(scene: Scene, members: list[tuple[Obj, list[Obj]]]) -> Iterator[Find
 
 def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
     whole = dig(domain, "status", "status") == "Ready"
-    # Before v25.8 an entry has no status of its own.
-    joined = {
-        entry.get("name")
-        for entry in _entries(domain)
-        if entry.get("status", "Ready" if whole else "") == "Ready"
-    }
+    joined = _joined(domain)
     bound = [pod for pod in pods if node_of(pod)]
     late = [pod for pod in bound if node_of(pod) not in joined]
     if whole and not _entries(domain):
@@ -89,7 +85,7 @@ def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
     if len(scene.unexplained(pods)) < len(pods):
         return None
     wanted = _wanted(domain)
-    if bound and wanted not in (0, len(bound)) and _at_barrier(scene, bound, joined):
+    if bound and wanted not in (0, len(bound)) and at_barrier(scene, domain, bound):
         complete = len(bound) == len(pods)
         finding = _wrong_size(scene, domain, pods) if complete else _waits_on_gates(domain, pods)
         if finding:
@@ -100,15 +96,19 @@ def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
     return _stalled(scene, domain, bound, late)
 
 
-def _at_barrier(scene: Scene, bound: list[Obj], joined: set[str | None]) -> bool:
+def _joined(domain: Obj) -> set[str | None]:
+    # Before v25.8 an entry has no status of its own.
+    whole = dig(domain, "status", "status")
+    return {each.get("name") for each in _entries(domain) if each.get("status", whole) == "Ready"}
+
+
+def at_barrier(scene: Scene, domain: Obj, bound: list[Obj]) -> bool:
     """Whether no pod starts, though each has had time to: the mode itself cannot be read."""
-    if any(map(has_begun, bound)):
+    if _joined(domain) or any(map(scene.is_set_up, bound)):
         return False
-    if any(scene.last_event(pod, "Pulling", "Pulled") for pod in bound):
-        return False
-    refused = all(scene.last_event(pod, "FailedPrepareDynamicResources") for pod in bound)
+    refused = all(scene.last_event(pod, _NOT_PREPARED) for pod in bound)
     waited = scene.now - max(map(scheduled_at, bound))
-    return not joined and (refused or waited >= _HELD_AFTER)
+    return refused or waited >= _HELD_AFTER
 
 
 def _waits_on_gates(domain: Obj, pods: list[Obj]) -> Finding | None:
@@ -158,6 +158,9 @@ def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Fi
     culprits = [pod for pod in late if node_of(pod) not in listed] or late
     nodes = sorted({node_of(pod) or "" for pod in culprits})
     absent = max(_wanted(domain) - len(bound), 0) if len(late) == len(bound) else 0
+    # A node gets its daemon only once the pod's volumes are mounted, which can be slow.
+    tried = all(node_of(pod) in listed or scene.last_event(pod, _NOT_PREPARED) for pod in culprits)
+    stuck = tried and not absent and not any(map(scene.is_set_up, late))
     return Finding(
         "domain-daemon",
         f"The IMEX daemon of ComputeDomain {name_of(domain)} is not ready on {some(nodes, 6)}: "
@@ -166,7 +169,7 @@ def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Fi
         + (f" In barrier mode they wait for the {absent} that have no pod yet." if absent else ""),
         f"Ask an administrator for the log of computedomain-daemon-{domain['metadata'].get('uid')} "
         "there. One possible cause is that the host runs its own nvidia-imex service.",
-        quiet < _DAEMON_GIVEN_UP_AFTER or absent > 0 or any(map(has_begun, late)),
+        quiet < _DAEMON_GIVEN_UP_AFTER or not stuck,
         (
             _summary(domain),
             *(

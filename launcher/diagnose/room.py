@@ -18,14 +18,12 @@ from launcher.diagnose.capacity import (
     seats,
 )
 from launcher.diagnose.scene import grouped
-from launcher.diagnose.words import MOST_EVIDENCE
+from launcher.diagnose.words import MOST_EVIDENCE, WAIT_OR_SHRINK
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.resources import GPU, ONE, format_quantity
 from launcher.kube.snapshot import Snapshot
 from launcher.words import count, some
-
-_WAIT_OR_SHRINK = "Wait for other work to end, ask for less, or add nodes."
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def explain_room(
         return finding
     else:
         why_not = "the nodes that are free are meant for other pods, or ruled out for this one"
-    return Finding("no-room", f"{need.describe(offers)[0]}; {why_not}.", _WAIT_OR_SHRINK, True)
+    return Finding("no-room", f"{need.describe(offers)[0]}; {why_not}.", WAIT_OR_SHRINK, True)
 
 
 def shortage(need: Need, offers: list[Offer]) -> Finding | None:
@@ -210,9 +208,9 @@ def _taken(need: Need, offers: list[Offer], places: list[list[Offer]]) -> Findin
             evidence,
         )
     if need.one_rack and best and best[0].rack:
-        return Finding("rack-full", f"{has}{tail}.", _WAIT_OR_SHRINK, True, evidence)
+        return Finding("rack-full", f"{has}{tail}.", WAIT_OR_SHRINK, True, evidence)
     lacking = "" if need.gpus else _lacking(need, usable)
-    return Finding("no-room", f"{has}{lacking}{tail}.", _WAIT_OR_SHRINK, True, evidence)
+    return Finding("no-room", f"{has}{lacking}{tail}.", WAIT_OR_SHRINK, True, evidence)
 
 
 def _scraps(need: Need, usable: list[Offer]) -> str:

@@ -115,6 +115,14 @@ class Scene:
         events = self.events(obj, *reasons)
         return events[-1] if events else None
 
+    def is_set_up(self, pod: Obj) -> bool:
+        """Whether the kubelet has the pod's volumes and claims, though it may still be pulling."""
+        return (
+            has_begun(pod)
+            or holds(pod, "PodReadyToStartContainers")
+            or bool(self.last_event(pod, "Pulling", "Pulled"))
+        )
+
     def mount_failure(self, pod: Obj) -> Obj | None:
         """The event that says why the pod's volumes are not there, while that still holds."""
         event = self.last_event(pod, "FailedMount", "FailedAttachVolume")
@@ -159,8 +167,7 @@ class Scene:
                 if kind.name == "ConfigMap"
                 for obj in objects
             ),
-            *(dig(event, "source", "component", default="") for event in snapshot.events),
-            *(event.get("reportingComponent") or "" for event in snapshot.events),
+            *map(source_of, snapshot.events),
             *{key for node in (snapshot.nodes or {}).values() for key in node.labels},
         ]
         return any(trace.startswith(_AUTOSCALERS) for trace in traces)
@@ -194,6 +201,14 @@ def scheduled_at(pod: Obj) -> float:
     return parse_time(condition(pod, "PodScheduled").get("lastTransitionTime")) or created(pod)
 
 
+def verdict(pod: Obj) -> str:
+    """Why its scheduler has not placed the pod; empty if it has, or has not tried."""
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("status") != "False" or scheduled.get("reason") == "SchedulingGated":
+        return ""
+    return str(scheduled.get("message") or scheduled.get("reason") or "")
+
+
 def started_at(pod: Obj) -> float:
     """When a container of the pod last started; 0 if none has."""
     return max(
@@ -208,7 +223,7 @@ def started_at(pod: Obj) -> float:
 
 
 def has_begun(pod: Obj) -> bool:
-    """Whether the kubelet has got past the pod's volumes and claims, to its containers."""
+    """Whether the kubelet has got as far as one of the pod's containers."""
     return phase_of(pod) != "Pending" or any(
         status.get("restartCount")
         or dig(status, "state", "waiting", "reason", default="Started")
@@ -228,6 +243,10 @@ def last_seen(event: Obj) -> float:
 
 def first_seen(event: Obj) -> float:
     return parse_time(event.get("firstTimestamp") or event.get("eventTime")) or last_seen(event)
+
+
+def source_of(event: Obj) -> str:
+    return str(dig(event, "source", "component") or event.get("reportingComponent") or "")
 
 
 def times_seen(event: Obj) -> int:

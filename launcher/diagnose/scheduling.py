@@ -10,12 +10,12 @@ from launcher.diagnose import mismatch, verdicts, volumes
 from launcher.diagnose.capacity import Capacity, Offer
 from launcher.diagnose.deadlock import deadlock
 from launcher.diagnose.room import Need, shortage
-from launcher.diagnose.scene import Scene, grouped, is_launched, owner_of, scheduled_at
+from launcher.diagnose.scene import Scene, grouped, is_launched, owner_of, scheduled_at, verdict
 from launcher.diagnose.words import duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import condition, dig, labels_of, ref_of
+from launcher.kube.objects import dig, labels_of, ref_of
 from launcher.kube.pods import node_of
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -30,26 +30,26 @@ _SHORTAGES = ("rack-full", "fleet-fragmented", "nodes-fragmented", "no-room")
 def findings(scene: Scene) -> Iterator[Finding]:
     # A pod with a nominated node is only waiting for those it preempts to go.
     unbound = [pod for pod in scene.unbound if not dig(pod, "status", "nominatedNodeName")]
-    yield from _unserved(scene, scene.undeferred([pod for pod in unbound if not _verdict(pod)]))
+    yield from _unserved(scene, scene.undeferred([pod for pod in unbound if not verdict(pod)]))
     kinds = grouped(unbound, lambda pod: (_peers(pod), _asks(pod))).values()
-    refused = [pods for pods in kinds if any(map(_verdict, pods))]
+    refused = [pods for pods in kinds if any(map(verdict, pods))]
     # Sixty replicas that ask alike and are told the same have one cause.
-    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(_verdict, pods))))
+    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(verdict, pods))))
     capacity = Capacity(scene.snapshot)
     for number, (pods, *others) in enumerate(alike.values()):
-        pods.sort(key=lambda pod: not _verdict(pod))
+        pods.sort(key=lambda pod: not verdict(pod))
         modelled = scene.snapshot.nodes is not None and number < _MOST_KINDS_MODELLED
         finding = _explain(scene, pods, capacity if modelled else None)
         # Next to a stack's finding, only what is free and who holds the rest is news.
         if finding and (scene.undeferred(pods) or (modelled and finding.code in _SHORTAGES)):
-            said = Evidence(ref_of(pods[0]), quote(_verdict(pods[0]), 800))
+            said = Evidence(ref_of(pods[0]), quote(verdict(pods[0]), 800))
             evidence = tuple(dict.fromkeys((*finding.evidence, said)))
             yield replace(finding, evidence=evidence, subjects=refs(chain(pods, *others)))
 
 
 def _explain(scene: Scene, pods: list[Obj], capacity: Capacity | None) -> Finding | None:
     snapshot, pod = scene.snapshot, pods[0]
-    spec, message = pod["spec"], _verdict(pod)
+    spec, message = pod["spec"], verdict(pod)
     what = owner_of(pod) if len({owner_of(p) for p in pods}) == 1 else who(pods)
     pinned = snapshot.topology_key in (spec.get("nodeSelector") or {})
     follows = _follows_peers(spec, snapshot.topology_key)
@@ -106,14 +106,7 @@ def _scheduler_is_alive(scene: Scene, name: str, pod: Obj) -> bool:
     if pod["spec"].get("schedulerName", _DEFAULT_SCHEDULER) != name:
         return False
     recent = scene.now - scheduled_at(pod) < _SILENT_DEFAULT_SCHEDULER_AFTER
-    return bool((node_of(pod) and recent) or _verdict(pod))
-
-
-def _verdict(pod: Obj) -> str:
-    scheduled = condition(pod, "PodScheduled")
-    if scheduled.get("status") != "False" or scheduled.get("reason") == "SchedulingGated":
-        return ""
-    return str(scheduled.get("message") or scheduled.get("reason") or "")
+    return bool((node_of(pod) and recent) or verdict(pod))
 
 
 def _peers(pod: Obj) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from launcher.diagnose.words import quote
+from launcher.diagnose.words import WAIT_OR_SHRINK, quote
 from launcher.findings import Finding
 from launcher.kube.nodes import Taint
 from launcher.words import count
@@ -40,7 +40,6 @@ def shortage(what: str, message: str, *, one_rack: bool, may_change: bool) -> Fi
     found = tallies(message)
     filters = message.partition("preemption:")[0].rstrip(", ")
     said = f"{what} cannot be placed. The scheduler says: {quote(filters)}."
-    wait = "Wait for other work to end, ask for less, or add nodes."
     if _nodes(found, "cannot allocate all claims"):
         fix = "A node has one ComputeDomain channel: run one pod with a claim per node."
         return Finding("channel-taken", said, fix, True)
@@ -49,13 +48,15 @@ def shortage(what: str, message: str, *, one_rack: bool, may_change: bool) -> Fi
         return finding
     if _nodes(found, "Insufficient ") or _nodes(found, "Too many pods"):
         if one_rack:
-            return Finding("rack-full", said, wait, True)
-        return Finding("no-room", said, wait, True)
+            return Finding("rack-full", said, WAIT_OR_SHRINK, True)
+        return Finding("no-room", said, WAIT_OR_SHRINK, True)
     taints = [Taint(key, "", "") for key in _TAINT.findall(message[:_LONGEST])]
     if any(taint.is_startup for taint in taints):
         return Finding("nodes-starting", said, "Wait for the nodes to be set up.", True)
     if _nodes(found, "were unschedulable") or any(taint.is_passing for taint in taints):
         return Finding("nodes-unavailable", said, "Wait for the nodes to come back.", True)
+    # Nodes that failed for some other reason got past both, and may yet do.
+    may_change |= sum(found.values()) > _nodes(found, "taint") + _nodes(found, "affinity/selector")
     # Taints are checked before selectors, so with both the tainted nodes may be others' anyway.
     if _nodes(found, "untolerated taint"):
         fix = "If the tainted nodes are meant for you, add a toleration."

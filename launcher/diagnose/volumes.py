@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.diagnose.scene import Scene, first_seen
+from launcher.diagnose.scene import Scene, first_seen, verdict
 from launcher.diagnose.words import duration, event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import annotations_of, condition, dig, name_of, ref_of
+from launcher.kube.objects import annotations_of, dig, name_of, ref_of
 from launcher.kube.pods import node_of
 from launcher.words import some
 
@@ -45,7 +45,7 @@ def _explain(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
 
 
 def wrong_zone(pods: list[Obj]) -> Finding | None:
-    message = _verdict(pods[0])
+    message = verdict(pods[0])
     if not any(words in message for words in _WRONG_ZONE):
         return None
     return Finding(
@@ -62,7 +62,7 @@ def wrong_zone(pods: list[Obj]) -> Finding | None:
 def _missing(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
     said = f'persistentvolumeclaim "{name}" not found'
     age = max(map(scene.age, pods))
-    if said not in _verdict(pods[0]) or age < _JUST_MADE:
+    if said not in verdict(pods[0]) or age < _JUST_MADE:
         return None
     return Finding(
         "missing-volume",
@@ -142,7 +142,7 @@ def _access_mode(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
 
 
 def _in_use(scene: Scene, pod: Obj) -> str:
-    message = (scene.mount_failure(pod) or {}).get("message", "") if node_of(pod) else _verdict(pod)
+    message = (scene.mount_failure(pod) or {}).get("message", "") if node_of(pod) else verdict(pod)
     return message if "Multi-Attach" in message or "ReadWriteOncePod" in message else ""
 
 
@@ -176,7 +176,3 @@ def _claim_names(pod: Obj) -> list[str]:
         for volume in pod["spec"].get("volumes") or ()
         if "persistentVolumeClaim" in volume or "ephemeral" in volume
     ]
-
-
-def _verdict(pod: Obj) -> str:
-    return str(condition(pod, "PodScheduled").get("message", ""))

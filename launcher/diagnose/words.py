@@ -10,6 +10,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of, ref_of
 
 MOST_EVIDENCE = 5
+WAIT_OR_SHRINK = "Wait for other work to end, ask for less, or add nodes."
 
 
 def who(pods: Sequence[Obj]) -> str:

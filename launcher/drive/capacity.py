@@ -157,10 +157,8 @@ def _follow(
 def _with_progress(
     launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply, now: float
 ) -> CapacityRequest:
-    wait, nodes = (
-        launch.workload.timing.capacity_wait,
-        len(supply.names(shapes_asked(launch, request))),
-    )
+    wait = launch.workload.timing.capacity_wait
+    nodes = len(supply.names(shapes_asked(launch, request)))
     if signal.progress <= request.heard and nodes <= request.nodes:
         return request
     if now < request.moved + wait / 10:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from launcher.diagnose.scene import last_seen
+from launcher.diagnose.capacity import PASSING_BARS, Capacity
+from launcher.diagnose.scene import last_seen, verdict
 from launcher.diagnose.words import event_evidence, quote
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import condition, dig, is_deleting, labels_of, name_of, parse_time
+from launcher.kube.objects import dig, is_deleting, labels_of, name_of
 from launcher.kube.pods import is_finished, node_of
 from launcher.kube.snapshot import Snapshot
 from launcher.words import count
@@ -41,17 +42,9 @@ class Answer:
         version = str(dig(self.event, "metadata", "resourceVersion", default=""))
         return last_seen(self.event), int(version) if version.isdecimal() else 0
 
-    @property
-    def first_given(self) -> float:
-        return parse_time(self.event.get("firstTimestamp") or self.event.get("eventTime"))
-
 
 Reader = Callable[[Obj, Obj], Answer | None]
 """Reads one of a pod's events, given the pod and the event."""
-
-
-def source_of(event: Obj) -> str:
-    return str(dig(event, "source", "component") or event.get("reportingComponent") or "")
 
 
 def is_unplaced(pod: Obj) -> bool:
@@ -81,13 +74,23 @@ def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:
             latest[said[-1].meaning][name] = said[-1]
     for meaning in (*REFUSALS, *SHORTAGES, "coming"):
         if told := latest.get(meaning):
-            yield explain(max(told.values(), key=lambda answer: answer.order), sorted(told))
+            finding = explain(max(told.values(), key=lambda answer: answer.order), sorted(told))
+            if not finding.waiting_helps and _nodes_exist(snapshot, waiting[min(told)], len(told)):
+                fix = f"{finding.fix} Or wait: nodes that would do exist, and are in use."
+                finding = replace(finding, fix=fix, waiting_helps=True)
+            yield finding
+
+
+def _nodes_exist(snapshot: Snapshot, pod: Obj, pods: int) -> bool:
+    """A fixed pool beside an autoscaler gets the same refusal whenever it is full."""
+    offers = Capacity(snapshot).offers(pod["spec"])
+    return sum(offer.bar is None or offer.bar in PASSING_BARS for offer in offers) >= pods
 
 
 def _lacks_a_node(pod: Obj) -> bool:
     if not is_unplaced(pod):
         return False
-    message = condition(pod, "PodScheduled").get("message", "").lower()
+    message = verdict(pod).lower()
     return not any(word in message for word in _NOT_ABOUT_NODES)
 
 

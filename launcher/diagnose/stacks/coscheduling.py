@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from launcher.diagnose.scene import Scene
+from launcher.diagnose.scene import Scene, verdict
 from launcher.diagnose.stacks import gangs
 from launcher.findings import Finding
 from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
@@ -37,7 +37,7 @@ def _group_of(pod: Obj) -> str | None:
 
 
 def _no_room(scene: Scene, gang: gangs.Gang) -> Finding | None:
-    tried = [pod for pod in gang.waiting if gangs.verdict(pod) and not _says(pod, _NOT_TRIED)]
+    tried = [pod for pod in gang.waiting if verdict(pod) and not _says(pod, _NOT_TRIED)]
     if not tried or not gangs.is_whole(gang) or any(_says(pod, _NOT_ROOM) for pod in tried):
         return None
     culprit = next((pod for pod in tried if not _says(pod, _BYSTANDER)), None)
@@ -45,4 +45,4 @@ def _no_room(scene: Scene, gang: gangs.Gang) -> Finding | None:
 
 
 def _says(pod: Obj, phrases: tuple[str, ...]) -> bool:
-    return any(phrase in gangs.verdict(pod) for phrase in phrases)
+    return any(phrase in verdict(pod) for phrase in phrases)

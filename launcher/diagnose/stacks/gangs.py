@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from launcher.diagnose import mismatch
 from launcher.diagnose.capacity import Capacity, seats
-from launcher.diagnose.scene import Scene, grouped, owner_of
+from launcher.diagnose.scene import Scene, grouped, owner_of, verdict
 from launcher.diagnose.words import quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
@@ -68,11 +68,6 @@ def gangs_in(
         gang = Gang(scheduler, name, groups.get(name), pods.get(name, ()), owners.get(name, ()))
         if gang.waiting or not (gang.pods or any(ref_of(o) in scene.by_owner for o in gang.owners)):
             yield gang
-
-
-def verdict(pod: Obj) -> str:
-    scheduled = condition(pod, "PodScheduled")
-    return str(scheduled.get("message") or "") if scheduled.get("status") == "False" else ""
 
 
 def missing_group(scene: Scene, gang: Gang, kind: Kind) -> Finding | None:

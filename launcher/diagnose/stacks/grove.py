@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.claims import by_template, template_of
-from launcher.diagnose.scene import Scene, grouped, has_begun, scheduled_at
+from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
 from launcher.diagnose.stacks import operators
 from launcher.diagnose.words import duration, refs, who
 from launcher.findings import Evidence, Finding
@@ -68,7 +69,9 @@ def _long_names(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
 
 
 def _missing_gangs(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
-    if POD_GANG not in scene.snapshot.objects:
+    # Grove makes a PodGang only once all its pods exist, so a refused pod is the cause.
+    refused = any(scene.last_event(c, "PodCreateFailed") for c in scene.snapshot.all(POD_CLIQUE))
+    if refused or POD_GANG not in scene.snapshot.objects:
         return
     present = set(map(name_of, scene.snapshot.all(POD_GANG)))
 
@@ -113,7 +116,8 @@ def _held_for_base(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
                 f"ComputeDomain {name_of(domain)}, and the domain waits for the gated pods.",
                 "Upgrade Grove to v0.1.0-alpha.2 or later, which lifts the gate once the base gang "
                 "is scheduled, or set each scaling group's minAvailable to its replicas.",
-                False,
+                # launcher has Grove gate pods only in an elastic domain, which is just slow.
+                is_launched(base[0]),
                 (Evidence(ref_of(domain), f"numNodes {nodes}"), *evidence),
                 refs([*held, *base]),
             )
@@ -134,7 +138,7 @@ def _barrier_between(scene: Scene, base: list[Obj], held: list[Obj]) -> Obj | No
     bound, gated = by_template(base), by_template(held)
     for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
         members = bound.get(template_of(domain), []) if template_of(domain) in gated else []
-        begun = any(has_begun(pod) or scene.last_event(pod, "Pulling") for pod in members)
-        if members and not begun and dig(domain, "spec", "numNodes", default=0) > len(members):
+        short = dig(domain, "spec", "numNodes", default=0) > len(members)
+        if members and short and at_barrier(scene, domain, members):
             return domain
     return None

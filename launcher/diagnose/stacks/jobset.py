@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.admission import job_failed
 from launcher.diagnose.claims import by_template, template_of
-from launcher.diagnose.scene import Scene, grouped, has_begun, is_launched
+from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.scene import Scene, grouped, is_launched
 from launcher.diagnose.stacks import operators
 from launcher.diagnose.words import refs
 from launcher.findings import Evidence, Finding
@@ -32,7 +34,7 @@ def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
         if holds(job_set, "Failed"):
             # A failed Job that is still there says more, and so do its pods.
             if not is_launched(job_set) and not any(holds(job, "Failed") for job in own):
-                yield operators.failed(job_set)
+                yield job_failed(job_set)
             continue
         made = grouped(own, lambda job: labels_of(job).get(_REPLICATED_JOB))
         lacking = [
@@ -60,11 +62,7 @@ def _cycles(scene: Scene, job_set: Obj, lacking: list[Obj]) -> Iterator[Finding]
         for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
             pods = claimants.get(template_of(domain), []) if template_of(domain) in claims else []
             nodes = dig(domain, "spec", "numNodes", default=0)
-            held = all(
-                not has_begun(pod) and scene.last_event(pod, "FailedPrepareDynamicResources")
-                for pod in pods
-            )
-            if pods and held and nodes > len(pods):
+            if pods and nodes > len(pods) and at_barrier(scene, domain, pods):
                 first = later["dependsOn"][0]
                 yield Finding(
                     "wait-cycle",

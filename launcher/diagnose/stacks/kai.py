@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from launcher.diagnose.scene import Scene
+from launcher.diagnose.scene import Scene, verdict
 from launcher.diagnose.stacks import gangs
 from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
@@ -48,7 +48,7 @@ def _message(gang: gangs.Gang) -> str:
     """A pod's verdict comes first: the group's is not cleared once it is out of date."""
     conditions = dig(gang.group, "status", "schedulingConditions", default=())
     stale = len(gang.waiting) < len(gang.pods)
-    said = [*map(gangs.verdict, gang.waiting), *(c.get("message") for c in conditions if not stale)]
+    said = [*map(verdict, gang.waiting), *(c.get("message") for c in conditions if not stale)]
     return next(filter(None, said), "")
 
 
@@ -96,7 +96,7 @@ def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
         fix = "Set the annotation kai.scheduler/topology to a Topology that exists."
         return Finding("queue-misconfigured", cause, fix, False, (evidence,), gang.subjects)
     if "over quota" not in message and "allowable limit" not in message:
-        culprit = next(filter(gangs.verdict, gang.waiting), None)
+        culprit = next(filter(verdict, gang.waiting), None)
         one_rack = bool(dig(gang.group, "spec", "topologyConstraint", "requiredTopologyLevel"))
         return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
     asked, allowed = _ASKED.search(message), _ALLOWED.search(message)

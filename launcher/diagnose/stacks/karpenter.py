@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from launcher.diagnose.stacks.autoscaling import Answer, Meaning, findings_from, source_of
+from launcher.diagnose.scene import source_of
+from launcher.diagnose.stacks.autoscaling import Answer, Meaning, findings_from
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot

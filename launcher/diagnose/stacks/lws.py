@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
@@ -63,11 +64,24 @@ def _recreated(scene: Scene, lws: Obj, pods: list[Obj]) -> Iterator[Finding]:
                 "keeps failing, and each time LeaderWorkerSet deletes the group with its logs.",
                 "To keep the log of the crash, run it with restartPolicy: None, or with launcher's "
                 'runtime="native".',
-                False,
+                last_seen(own[-1]) < _pulled_at(scene, lws),
                 (event_evidence(own[-1]),),
                 (ref_of(lws), *refs(pods)),
             )
             return
+
+
+def _pulled_at(scene: Scene, lws: Obj) -> float:
+    """When every pod first had its images: until then, ranks die for want of their peers."""
+    first: dict[tuple[str, str], float] = {}
+    # By name, since each recreation makes new pods while the node's pull goes on.
+    for event in scene.snapshot.events:
+        about, reason = event["involvedObject"], event.get("reason")
+        if reason in ("Pulling", "Pulled") and about.get("name", "").startswith(f"{name_of(lws)}-"):
+            key = about["name"], about.get("fieldPath", "")
+            pulled = first_seen(event) if reason == "Pulled" else math.inf
+            first[key] = min(first.get(key, math.inf), pulled)
+    return max(first.values(), default=0.0)
 
 
 def _waits_for_leader(scene: Scene, lws: Obj) -> Iterator[Finding]:

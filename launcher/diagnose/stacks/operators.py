@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from launcher.diagnose.scene import Scene, grouped, last_seen
-from launcher.diagnose.words import duration, event_evidence, quote, refs, who
+from launcher.diagnose.admission import refusal
+from launcher.diagnose.scene import Scene, grouped, last_seen, verdict
+from launcher.diagnose.words import duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import condition, is_deleting, ref_of
+from launcher.kube.objects import is_deleting, ref_of
 from launcher.kube.pods import node_of
 
 _SILENT_AFTER = 30.0
@@ -43,16 +44,9 @@ def silent(scene: Scene, objects: Sequence[Obj], operator: str) -> Iterator[Find
 def refused(scene: Scene, owner: Obj, what: str, *reasons: str) -> Iterator[Finding]:
     """For an owner that lacks `what`: some operators tell of a refusal in an event alone."""
     event = scene.last_event(owner, *reasons)
-    if event and scene.now - last_seen(event) < _RETRIES_WITHIN:
-        message = event.get("message", "")
-        yield Finding(
-            "admission-refused",
-            f"{ref_of(owner)} cannot create its {what}: {quote(message)}.",
-            "Change the workload to meet that rule, or ask whoever set it.",
-            not any(words in message for words in ("is invalid", "denied the request")),
-            (event_evidence(event),),
-            (ref_of(owner),),
-        )
+    recent = event and scene.now - last_seen(event) < _RETRIES_WITHIN
+    if event and recent and (finding := refusal(scene, owner, event, what)):
+        yield finding
 
 
 def error(obj: Obj, operator: str, message: str) -> Finding:
@@ -66,21 +60,9 @@ def error(obj: Obj, operator: str, message: str) -> Finding:
     )
 
 
-def failed(job: Obj) -> Finding:
-    failure = condition(job, "Failed")
-    return Finding(
-        "job-failed",
-        f"{ref_of(job)} has failed: {quote(failure.get('message') or failure.get('reason', ''))}.",
-        "It does not run again: remove the cause, and make a new one.",
-        False,
-        (Evidence(ref_of(job), f"Failed: {failure.get('reason')}"),),
-        (ref_of(job),),
-    )
-
-
 def is_repelled(pod: Obj) -> bool:
     """Whether the scheduler has ruled out a node for this pod by pod anti-affinity."""
-    return "anti-affinity" in condition(pod, "PodScheduled").get("message", "")
+    return "anti-affinity" in verdict(pod)
 
 
 def shut_out(scene: Scene, pods: Sequence[Obj], key: str, rule: str, holders: str) -> Finding:
@@ -96,7 +78,7 @@ def shut_out(scene: Scene, pods: Sequence[Obj], key: str, rule: str, holders: st
         Evidence(f"{key}={value}", "has pods of " + ", ".join(sorted({o for o, _ in there})))
         for value, there in sorted(places.items())[:5]
     ]
-    said = quote(condition(pods[0], "PodScheduled").get("message", ""), 800)
+    said = quote(verdict(pods[0]), 800)
     return Finding(
         "exclusive-topology",
         f"{who(pods)} cannot be placed: {rule}, and no {key} that has room is free of them.",

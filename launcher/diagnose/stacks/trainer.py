@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.admission import job_failed
 from launcher.diagnose.scene import Scene, is_launched
 from launcher.diagnose.stacks import operators
 from launcher.findings import Finding
@@ -23,6 +24,6 @@ def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     for job in bare:
         if holds(job, "Failed"):  # its deadline has passed, or its runtime is not supported
             if not is_launched(job):
-                yield operators.failed(job)
+                yield job_failed(job)
         elif not holds(job, "Complete"):
             yield from operators.refused(scene, job, "JobSet", "TrainJobResourcesCreationFailed")

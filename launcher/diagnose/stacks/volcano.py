@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from launcher.diagnose.scene import Scene, is_launched, scheduled_at
+from launcher.diagnose.scene import Scene, is_launched, scheduled_at, verdict
 from launcher.diagnose.stacks import gangs
 from launcher.diagnose.words import duration, event_evidence, refs, who
 from launcher.findings import Evidence, Finding
@@ -108,13 +108,13 @@ def _not_enqueued(scene: Scene, gang: gangs.Gang) -> Finding | None:
 
 
 def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
-    said = [pod for pod in gang.waiting if gangs.verdict(pod)]
+    said = [pod for pod in gang.waiting if verdict(pod)]
     if not said or not gangs.is_whole(gang):
         return None
-    if culprit := next((p for p in said if "nodes are unavailable" in gangs.verdict(p)), None):
+    if culprit := next((p for p in said if "nodes are unavailable" in verdict(p)), None):
         one_rack = dig(gang.group, "spec", "networkTopology", "mode") == "hard"
         return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
-    evidence = Evidence(ref_of(said[0]), gangs.verdict(said[0]))
+    evidence = Evidence(ref_of(said[0]), verdict(said[0]))
     why = "Volcano has not tried all its pods on nodes, as when a queue has used its share"
     return gangs.queued(gang.title, _queue_of(gang), why, evidence, gang.subjects)
 

@@ -111,9 +111,8 @@ class Supply:
             if node.name not in avoided and self.is_equipped(shape, node):
                 racks[self._snapshot.rack_of(node.name) if shape.in_rack else None] += slots
         seated = []
-        for size in sorted([sum(sizes)] if launch.workload.placement == "one-rack" else sizes)[
-            ::-1
-        ]:
+        pieces = [sum(sizes)] if launch.workload.placement == "one-rack" else sizes
+        for size in sorted(pieces, reverse=True):
             if fits := [rack for rack, room in racks.items() if room >= size]:
                 racks[min(fits, key=racks.__getitem__)] -= size
                 seated.append(size)

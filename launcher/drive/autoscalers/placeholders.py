@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from launcher.diagnose.scene import first_seen
 from launcher.diagnose.stacks import cluster_autoscaler, karpenter
 from launcher.diagnose.stacks.autoscaling import (
     REFUSALS,
@@ -79,7 +80,7 @@ class Placeholders(Route):
         promised = {
             name: min(times)
             for name, said in told.items()
-            if (times := [answer.first_given for answer in said if answer.meaning == "coming"])
+            if (times := [first_seen(each.event) for each in said if each.meaning == "coming"])
         }
         progress = max(promised.values(), default=0.0)
         latest = {name: said[-1] for name, said in told.items() if name in waiting}

@@ -24,10 +24,8 @@ def waiting_for(
 
 def starting(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding | None:
     """Nodes that have joined but cannot be used yet."""
-    lacks, unfit = (
-        supply.tainted(shapes_asked(launch, request)),
-        supply.unfit(shapes_asked(launch, request)),
-    )
+    shapes = shapes_asked(launch, request)
+    lacks, unfit = supply.tainted(shapes), supply.unfit(shapes)
     if len(unfit) > request.unfit:
         lacks = unfit | lacks
     if not lacks:
