@@ -35,13 +35,57 @@ def test_each_row_has_a_cause_and_a_fix():
     assert [code for code, cause, fix in ROWS if not (cause.strip() and fix.strip())] == []
 
 
+def strings_in(node, tables):
+    """The strings that a test could require, those of the module's tables that it uses included."""
+    match node:
+        case ast.Constant(value=str(text)):
+            yield text
+        case ast.Name(id=name) if name in tables:
+            yield from strings_in(tables[name], {})
+        case ast.Compare(ops=[ast.NotIn() | ast.NotEq()]) | ast.Call(func=ast.Name(id="Finding")):
+            return  # ruled out, or made up by the test
+        case ast.Compare(ops=[ast.In()], comparators=[ast.Tuple()]):
+            return  # one of several that would do
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from strings_in(child, tables)
+
+
+def expected_in(source):
+    """What the tests that always run expect."""
+    tree = ast.parse(source)
+    tables = {ast.unparse(n.targets[0]): n.value for n in tree.body if isinstance(n, ast.Assign)}
+    return {
+        text
+        for test in ast.walk(tree)
+        if isinstance(test, ast.FunctionDef) and test.name.startswith("test_")
+        if not re.search("skip|xfail|full_only", " ".join(map(ast.unparse, test.decorator_list)))
+        for text in strings_in(test, tables)
+    }
+
+
 def untested(codes, folder):
-    tests = "".join(file.read_text() for file in ROOT.glob(f"{folder}/**/test_*.py"))
-    return sorted(code for code in codes if f'"{code}"' not in tests)
+    files = ROOT.glob(f"{folder}/**/test_*.py")
+    return sorted(codes.difference(*(expected_in(file.read_text()) for file in files)))
 
 
-def test_each_code_is_named_in_an_e2e_test():
+def test_a_mere_mention_is_no_test_of_a_code():
+    source = """
+UNUSED = ["unused"]
+USED = ["used"]
+def helper(): return "in-a-helper"
+@pytest.mark.skip
+def test_skipped(): assert code == "skipped"
+@each(USED)
+def test_it():
+    Finding("made-up")  # "in-a-comment"
+    assert code == "wanted" and "ruled-out" not in codes and code in ("this", "that")
+"""
+    assert expected_in(source) == {"used", "wanted"}
+
+
+def test_each_code_is_expected_by_an_e2e_test():
     # Those of `launcher check` come from files alone.
     from_a_cluster = codes_in(SOURCE - set(ROOT.glob("launcher/importers/**/*.py")))
     assert untested(from_a_cluster, "e2e") == []
-    assert untested(CODES - from_a_cluster, "tests") == []
+    assert untested(CODES - from_a_cluster, "tests/importing") == []
