@@ -8,6 +8,7 @@ import pytest
 
 from launcher.errors import InvalidInput
 from launcher.spec.document import to_document
+from launcher.spec.fleet import Fleet
 from launcher.spec.load import load
 from launcher.spec.schema import json_schema
 from launcher.spec.yamlfile import parse_documents
@@ -92,8 +93,8 @@ def test_text_fields_keep_their_spelling(read, text):
 
 def test_numbers_are_decimal_but_kubernetes_fields_are_typed_as_kubectl_types_them(read):
     patch = "pod_patch: {spec: {hostIPC: yes, mode: 0644, at: 2026-01-02, gone: null}}"
-    job = read(f"{JOB}restarts: 010\nvolumes: [{{claim: c, mount: /m, keep: no}}]\n{patch}")
-    assert (job.restarts, job.volumes[0].keep) == (10, False)
+    job = read(f"{JOB}restarts: 010\nvolumes: [{{claim: c, mount: /m, read_only: no}}]\n{patch}")
+    assert (job.restarts, job.volumes[0].read_only) == (10, False)
     assert job.pod_patch["spec"] == {"hostIPC": True, "mode": 420, "at": "2026-01-02", "gone": None}
 
 
@@ -110,6 +111,20 @@ def test_anchors_and_merge_keys_work(read):
         (SERVICE + "    - {a: b}", ":11: decode.args.1: should be a valid string"),
         (SERVICE + "  gpus: 4", ":11: 'gpus' is already set on line 8"),
         (SERVICE + "  tp: 3", ":7: decode: tp × pp × dp is 3"),
+        (SERVICE + "  replicas: 4097", ":11: decode.replicas: is over the limit of 4096."),
+        (SERVICE + "  nodes: 16385", ":11: decode.nodes: is over the limit of 16384."),
+        (SERVICE + "port: 65536", ":11: port: is over the limit of 65535."),
+        (SERVICE + "frontend: {replicas: 9, nodes: 2000}", "frontend is over the limit of 16384"),
+        (SERVICE.replace("chat", "a" * 49), "use at most 48 lower-case letters"),
+        (SERVICE.replace("name: chat", f"generate_name: {'a' * 43}"), "use at most 42 lower-case"),
+        (JOB + "time_limit: 0", ":6: time_limit: should be more than 0; leave it out"),
+        (JOB + "command: python train.py", ":6: command: should be a list, such as"),
+        (JOB + "resources: {gpus: 4}", ":6: resources: ask for GPUs with `gpus`"),
+        (JOB + "resources: {mem: 4Gi}", "has no resource 'mem'. Did you mean 'memory'?"),
+        (JOB + "volumes: [{claim: c, mount: /m, keep: no}]", ":6: volumes.0: `keep` is for a"),
+        (JOB + "volumes: [{claim: c, mount: /m, storage_class: s}]", "which needs `size`"),
+        (JOB + "volumes: [{claim: c, mount: /m, sub_path: /a}]", "give a path inside the volume"),
+        (JOB + "volumes: [{claim: c, mount: /m, sub_path: a/../b}]", "a path inside the volume"),
         (SERVICE + "\tport: 1", "Indent with spaces"),
         (SERVICE.replace("name: ", "name:\xa0"), ":3: not valid YAML"),
         (SERVICE.replace("name: ", "name:\xa0"), "Replace the no-break space"),
@@ -147,6 +162,12 @@ def test_anchors_and_merge_keys_work(read):
 def test_a_mistake_is_reported_with_its_line(refusal, content, message):
     said = refusal(content)
     assert said.startswith("w.yaml") and message in said
+
+
+@pytest.mark.parametrize("sizes", [{"racks": 4000}, {"racks": {"a": 40_000, "b": 32_000}}])
+def test_a_described_fleet_has_a_limit(sizes):
+    with pytest.raises(InvalidInput, match="72000 nodes is over the limit of 65536"):
+        Fleet(**sizes)
 
 
 def test_json_mistakes_have_lines_too(refusal):

@@ -11,7 +11,7 @@ from launcher.plan.choices import Choices
 from launcher.plan.launch import Launch
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
-from launcher.spec import textfile, values, yamlfile
+from launcher.spec import fleet, textfile, values, yamlfile
 from launcher.spec.pods import PodSettings, Secret, Volume
 from launcher.spec.shipping import folder
 from launcher.spec.template import main_container
@@ -76,8 +76,10 @@ def test_the_limits_are_those_enforced():
 
     assert [amount(limit) for _, limit in rows("Limits")] == [
         values.MAX_NAME,
+        values.MAX_PREFIX,
         values.MAX_REPLICAS,
         values.MAX_NODES,
+        fleet.MAX_FLEET_NODES,
         values.MAX_SPEC_BYTES,
         values.MAX_DEPTH,
         textfile.MAX_FILE_BYTES,

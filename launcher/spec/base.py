@@ -57,8 +57,12 @@ def first_problem(error: ValidationError, model: Any) -> Problem:
             return Problem(path, "this field is required.")
         case "model_type":
             return Problem(path, "expected a mapping of fields.")
+        case "list_type":
+            return Problem(path, "should be a list, such as [a, b].")
+        case "less_than_equal":
+            return Problem(path, f"is over the limit of {found['ctx']['le']}.")
     message = found["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    return Problem(path, message.rstrip(".") + ".")
+    return Problem(path, message if message.endswith((".", "?")) else f"{message}.")
 
 
 def first_unknown_field(model: Any, path: Sequence[str]) -> Problem | None:

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from launcher.kube.objects import merge
 from launcher.kube.resources import GPU
-from launcher.spec.base import Model
+from launcher.spec.base import Model, suggest
 from launcher.spec.patches import Fragment, PodPatch
 from launcher.spec.values import (
     Duration,
@@ -20,8 +20,11 @@ from launcher.spec.values import (
     OwnKey,
     Path,
     Quantity,
+    SubPath,
     Text,
 )
+
+_BUILT_IN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 class Volume(Model):
@@ -30,12 +33,19 @@ class Volume(Model):
     claim: ObjectName
     mount: Path
     read_only: bool = False
-    sub_path: Text | None = None
+    sub_path: SubPath | None = None
     size: Quantity | None = None
     storage_class: ObjectName | None = None
     access_mode: Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"] = "ReadWriteMany"
     keep: bool = True
     """Whether a claim that launcher created outlives the run."""
+
+    @model_validator(mode="after")
+    def _created_with_a_size(self) -> Self:
+        if self.size is None and (self.storage_class or not self.keep):
+            field = "storage_class" if self.storage_class else "keep"
+            raise ValueError(f"`{field}` is for a claim that launcher creates, which needs `size`")
+        return self
 
 
 class Secret(Model):
@@ -101,9 +111,13 @@ class PodSettings(Model):
 
     @field_validator("resources")
     @classmethod
-    def _no_gpus(cls, resources: dict[str, str]) -> dict[str, str]:
-        if GPU in resources or "gpu" in resources:
-            raise ValueError("ask for GPUs with `gpus` or `gpus_per_node`")
+    def _known_resources(cls, resources: dict[str, str]) -> dict[str, str]:
+        for name in resources:
+            if name in (GPU, "gpu", "gpus"):
+                raise ValueError("ask for GPUs with `gpus` or `gpus_per_node`")
+            if not ("/" in name or name in _BUILT_IN_RESOURCES or name.startswith("hugepages-")):
+                hint = suggest(name, _BUILT_IN_RESOURCES) or " A device is named like rdma/ib."
+                raise ValueError(f"Kubernetes has no resource {name!r}.{hint}")
         return resources
 
     def under(self, role: PodSettings) -> PodSettings:

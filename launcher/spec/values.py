@@ -13,6 +13,8 @@ from launcher.kube import labels
 from launcher.kube.resources import parse_quantity
 
 MAX_NAME = 48
+MAX_PREFIX = MAX_NAME - 6
+"""A `generate_name`, which leaves room for the random part."""
 MAX_REPLICAS = 4096
 MAX_NODES = 16384
 MAX_SPEC_BYTES = 768 * 1024
@@ -49,6 +51,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _not_zero(seconds: float) -> float:
+    if not seconds:
+        raise ValueError("should be more than 0; leave it out for no limit")
+    return seconds
+
+
 def storable(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError("holds a NUL or a broken character, which a pod cannot be given")
@@ -79,9 +87,14 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_boolean)]
+# Not `Count = Field(le=...)` on the field: pydantic lets the alias's own bound win.
+Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS), BeforeValidator(_not_boolean)]
+Nodes = Annotated[int, Field(ge=1, le=MAX_NODES), BeforeValidator(_not_boolean)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
 Duration = Annotated[
     float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})
 ]
+Deadline = Annotated[Duration, AfterValidator(_not_zero)]
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(storable), _SCALAR]
 Quantity = Annotated[Text, AfterValidator(_quantity)]
 Image = Annotated[str, AfterValidator(_matching(r"[!-~]{1,512}", "an image name has no spaces"))]
@@ -95,8 +108,8 @@ NamePrefix = Annotated[
     str,
     AfterValidator(
         _matching(
-            rf"[a-z][-a-z0-9]{{0,{MAX_NAME - 7}}}",
-            f"use at most {MAX_NAME - 6} lower-case letters, digits and dashes, "
+            rf"[a-z][-a-z0-9]{{0,{MAX_PREFIX - 1}}}",
+            f"use at most {MAX_PREFIX} lower-case letters, digits and dashes, "
             "starting with a letter",
         )
     ),
@@ -125,6 +138,12 @@ EnvName = Annotated[
     str,
     AfterValidator(
         _matching(r"[-._A-Za-z][-._A-Za-z0-9]*", "use letters, digits and underscores in env names")
+    ),
+]
+SubPath = Annotated[
+    Text,
+    AfterValidator(
+        _matching(r"(?!/)(?!(?:.*/)?\.\.(?:/|$)).*", "give a path inside the volume, such as a/b")
     ),
 ]
 Path = Annotated[

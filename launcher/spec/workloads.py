@@ -17,13 +17,17 @@ from launcher.spec.values import (
     MAX_NODES,
     MAX_REPLICAS,
     Count,
+    Deadline,
     Duration,
     Image,
     LabelKey,
     LabelValue,
     NamePrefix,
+    Nodes,
     ObjectName,
+    Port,
     Positive,
+    Replicas,
     RunName,
     Text,
 )
@@ -34,7 +38,7 @@ class Sized(PodSettings):
 
     gpus: Count | None = None
     """In all; 0 is allowed."""
-    nodes: Positive | None = Field(default=None, le=MAX_NODES)
+    nodes: Nodes | None = None
     """How many pods it is cut into. Alone, it means whole nodes."""
     gpus_per_node: Count | None = None
     """Defaults to what the cluster's nodes have."""
@@ -70,7 +74,7 @@ class Sized(PodSettings):
 class Role(Sized):
     """Prefill, decode or the frontend: some replicas of one size."""
 
-    replicas: Count = Field(default=1, le=MAX_REPLICAS)
+    replicas: Replicas = 1
     min_available: Count | None = None
     """How many replicas belong to the base gang. Defaults to 1."""
     tp: Positive | None = None
@@ -144,7 +148,7 @@ class Workload(PodSettings):
     """What the pods that ask an autoscaler for nodes run."""
     retries: Count = 3
     """How often a failing scaled gang, or a failed request for nodes, is tried again."""
-    start_deadline: Duration | None = None
+    start_deadline: Deadline | None = None
     """Tear the run down if it has not been Running by then."""
     timing: Timing = Field(default_factory=Timing)
 
@@ -176,7 +180,7 @@ class Disaggregated(Workload):
     discovery: Literal["auto", "kubernetes", "etcd"] = "auto"
     """How an engine's frontend finds the workers."""
     etcd_image: Image = "registry.k8s.io/etcd:3.6.4-0"
-    port: Positive = Field(default=8000, le=65535)
+    port: Port = 8000
     nvlink: Literal["auto", "rack", "replica", "none"] = "auto"
     """One ComputeDomain for each rack, one for each replica, or none."""
     runtime: Literal["auto", "native", "lws", "grove", "dynamo"] = "auto"
@@ -207,6 +211,10 @@ class Disaggregated(Workload):
             raise ValueError("decode needs at least one replica, and one in the base gang")
         if (total := sum(role.replicas for role in self.roles.values())) > MAX_REPLICAS:
             raise ValueError(f"{total} replicas in all is over the limit of {MAX_REPLICAS}")
+        # The workers' pods are counted by the planner, which knows the size of a node.
+        front = self.frontend
+        if front and front.replicas * max(front.nodes or 1, front.gpus or 0) > MAX_NODES:
+            raise ValueError(f"the frontend is over the limit of {MAX_NODES} pods or GPUs in all")
         return self
 
 
@@ -219,8 +227,8 @@ class Training(Workload, Sized):
     """`rack` puts the job in a ComputeDomain, which gives NVLink within each rack."""
     runtime: Literal["auto", "native", "jobset", "trainjob"] = "auto"
     restarts: Count = 0
-    """How often the job is started again after losing a node, while launcher is attached."""
-    time_limit: Duration | None = None
+    """How often the job is started again after losing a node."""
+    time_limit: Deadline | None = None
     """The cluster ends each attempt after this long."""
     function: SkipJsonSchema[Callable[..., Any] | None] = None
     """Run this on every process instead of `command`, with `args` as its keyword arguments."""
