@@ -177,3 +177,22 @@ def test_each_gang_has_a_pod_group_as_large_as_all_its_replicas():
 
     sizes = {g["metadata"]["name"]: g["spec"]["minMember"] for g in groups}
     assert sizes == {"s": 4, "s-prefill-1": 2} == {name: pods_in(name) for name in sizes}
+
+
+@pytest.mark.parametrize("scheduler", ["auto", "coscheduling", "volcano", "kueue"])
+def test_pods_go_to_the_scheduler_that_is_named(scheduler):
+    workload = job(scheduler=scheduler, scheduler_name="binpack")
+    [owner] = [m for m in Launcher().render(workload, fleet=Fleet()) if m["kind"] == "Job"]
+    assert owner["spec"]["template"]["spec"]["schedulerName"] == "binpack"
+
+
+def test_kai_gets_the_queue_and_the_priority_from_the_top_owner():
+    def owner(runtime):
+        stack = {"runtime": runtime, "scheduler": "kai", "queue": "q", "priority_class": "high"}
+        return Launcher().render(service(engine="vllm", model="m", **stack), fleet=Fleet())[-1]
+
+    grove, dynamo = owner("grove"), owner("dynamo")
+    assert grove["metadata"]["labels"][gangs.KAI_QUEUE_LABEL] == "q"
+    assert grove["spec"]["template"]["priorityClassName"] == "high"
+    assert dynamo["metadata"]["annotations"] == {"nvidia.com/kai-scheduler-queue": "q"}
+    assert dynamo["spec"]["priorityClassName"] == "high"

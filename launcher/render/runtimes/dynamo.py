@@ -26,10 +26,10 @@ from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
 from launcher.spec.workloads import AnyWorkload, Disaggregated
 
-_API = "dynamo-api"
-_MAX_COMPONENTS = 25
+_API = "dynamo.version"
+MAX_COMPONENTS = 25
 _RANK = "LAUNCHER_NODE_RANK"
-_VERSION = "dynamo-runtime-version"
+VERSION_ANNOTATION = "dynamo-runtime-version"
 """The annotation by which users give the version of an image whose tag does not."""
 _VERSIONED_IMAGE = re.compile(r":v?\d+\.\d+\.\d+[^:/]*(@.*)?$")
 
@@ -53,7 +53,8 @@ class Dynamo(Runtime):
         if unversioned := [shape.role for shape in shapes if not _has_version(shape)]:
             notes.append(
                 f"The image of {unversioned[0]} has no tag like 1.2.3, which newer Dynamo "
-                f'operators refuse unless you set annotations={{"{_VERSION}": "1.2.3"}}.'
+                "operators refuse unless you set "
+                f'annotations={{"{VERSION_ANNOTATION}": "1.2.3"}}.'
             )
         return Setup(
             options={_API: kind.api_version},
@@ -104,7 +105,7 @@ def _kind(choices: Choices) -> Kind:
 def _has_version(shape: Shape) -> bool:
     template = shape.patched(shape.template(), leader=True)
     tagged = _VERSIONED_IMAGE.search(main_container(template).get("image", ""))
-    return bool(tagged or dig(template, "metadata", "annotations", _VERSION))
+    return bool(tagged or dig(template, "metadata", "annotations", VERSION_ANNOTATION))
 
 
 def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> Iterator[Finding]:
@@ -119,10 +120,10 @@ def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> I
             "launcher supports Dynamo's operator only on Grove, which this cluster does not have.",
             'Have Grove installed, or use runtime="lws" or "native".',
         )
-    if (replicas := sum(shape.replicas for shape in shapes)) > _MAX_COMPONENTS:
+    if (replicas := sum(shape.replicas for shape in shapes)) > MAX_COMPONENTS:
         yield common.unsupported(
             f"Each of the {replicas} replicas would be a component, and a DynamoGraphDeployment "
-            f"takes {_MAX_COMPONENTS}.",
+            f"takes {MAX_COMPONENTS}.",
             f"Split the run, or {elsewhere}",
         )
     for shape in (shape for shape in shapes if shape.pods > 1):
@@ -170,7 +171,7 @@ def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
         template = merge(template, {"spec": {"containers": [no_rank]}})
     if any(m["mountPath"] == "/dev/shm" for m in main_container(template).get("volumeMounts", ())):
         component["sharedMemorySize"] = "0"  # or the operator puts its own 8Gi there instead
-    if version := dig(template, "metadata", "annotations", _VERSION):
+    if version := dig(template, "metadata", "annotations", VERSION_ANNOTATION):
         component["runtimeVersionOverride"] = version
     return component | {
         "podTemplate": _with_args(template) if replica.role == "frontend" else template

@@ -23,7 +23,7 @@ from launcher.spec.workloads import AnyWorkload
 
 CHILDREN = (operators.POD_CLIQUE, operators.POD_GANG)
 
-_INDEX_LABEL = "grove-index-label"
+_INDEX_LABEL = "grove.index-label"
 _INDEX_FIELD = f"metadata.labels['{operators.GROVE_POD_INDEX}']"
 # Each clique holds a whole pod spec, and etcd takes objects of up to 1.5 MB.
 _MAX_CLIQUES = 144
@@ -89,7 +89,8 @@ class Grove(Runtime):
         name = names.fit(launch.name, suffix, operators.GROVE_NAME_LIMIT - longest)
         cliques = [_clique(view, name, replica, ranks) for replica, ranks in parts]
         template: Obj = {"cliques": cliques}
-        if priority := cliques[0]["spec"]["podSpec"].get("priorityClassName"):
+        first = cliques[0]["spec"]["podSpec"]
+        if priority := launch.workload.priority_class or first.get("priorityClassName"):
             template["priorityClassName"] = priority
         return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
 

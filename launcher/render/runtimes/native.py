@@ -9,6 +9,7 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge
 from launcher.plan.choices import Choices
 from launcher.plan.launch import Launch, Replica
+from launcher.plan.shapes import TRAINER
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
 from launcher.spec.workloads import Training
@@ -50,7 +51,7 @@ class Native(Runtime):
 
     def rank(self, launch: Launch, pod: Obj) -> int:
         segment = dig(pod, "metadata", "labels", _PART, default="")
-        offset = int(segment) * launch.shapes["trainer"].pods if segment.isdecimal() else 0
+        offset = int(segment) * launch.shapes[TRAINER].pods if segment.isdecimal() else 0
         return offset + super().rank(launch, pod)
 
 

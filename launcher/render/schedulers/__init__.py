@@ -1,17 +1,11 @@
 """The gang schedulers, in the order that `auto` prefers them."""
 
 from launcher.render.schedulers.coscheduling import Coscheduling
+from launcher.render.schedulers.default import Default
 from launcher.render.schedulers.kai import Kai
 from launcher.render.schedulers.kueue import Kueue
 from launcher.render.schedulers.volcano import Volcano
 from launcher.render.stack import Scheduler
-
-
-class Default(Scheduler):
-    """kube-scheduler, which knows no gangs: gates and giving back do that work."""
-
-    name = "default"
-
 
 SCHEDULERS: dict[str, Scheduler] = {
     scheduler.name: scheduler

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from launcher.findings import Finding
 from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Kind, Obj
 from launcher.plan.choices import Choices
@@ -27,10 +26,6 @@ class Coscheduling(Scheduler):
         return workload.scheduler_name is not None
 
     def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        if workload.queue:
-            cause = f"Coscheduling has no queues, so it cannot use queue {workload.queue}."
-            fix = "Leave `queue` out, or choose Kueue, KAI or Volcano."
-            return Setup(refusals=(Finding("bad-queue", cause, fix, False),))
         return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(workload)}.",))
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:

@@ -29,9 +29,7 @@ class Kai(Scheduler):
         # Run:ai serves the same PodGroups and Queues under another scheduler name.
         if KAI_TOPOLOGY not in survey.served and not workload.scheduler_name:
             return False
-        queues = checks.by_name(survey, KAI_QUEUE)
-        if queues is None:
-            return bool(workload.queue)
+        queues = checks.by_name(survey, KAI_QUEUE) or {}
         return any(queue.get("status") for queue in queues.values())
 
     def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
@@ -69,25 +67,16 @@ class Kai(Scheduler):
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
         workload, choices = view.launch.workload, view.launch.choices
-        queue, priority = choices.options[_QUEUE], workload.priority_class
-        annotations: dict[str, str] = {}
-        spec: Obj = {}
-        match obj["kind"]:
-            case "JobSet" if choices.placer == "scheduler":
-                annotations["kai.scheduler/topology"] = choices.options[_TOPOLOGY]
-                annotations["kai.scheduler/topology-required-placement"] = workload.topology_key
-            case "PodCliqueSet" if priority:
-                spec = {"template": {"priorityClassName": priority}}
-            case "DynamoGraphDeployment":
-                annotations["nvidia.com/kai-scheduler-queue"] = queue
-                if priority and not obj["apiVersion"].endswith("v1alpha1"):
-                    spec = {"priorityClassName": priority}
-            case "JobSet" | "PodCliqueSet":
-                pass
-            case _:
-                return obj
-        metadata = {"labels": {KAI_QUEUE_LABEL: queue}, "annotations": annotations or None}
-        return merge(obj, {"metadata": {k: v for k, v in metadata.items() if v}, "spec": spec})
+        queue = choices.options[_QUEUE]
+        metadata = {"labels": {KAI_QUEUE_LABEL: queue}}
+        if obj["kind"] == "DynamoGraphDeployment":
+            metadata["annotations"] = {"nvidia.com/kai-scheduler-queue": queue}
+        elif choices.placer == "scheduler":
+            metadata["annotations"] = {
+                "kai.scheduler/topology": choices.options[_TOPOLOGY],
+                "kai.scheduler/topology-required-placement": workload.topology_key,
+            }
+        return merge(obj, {"metadata": metadata})
 
 
 def _needs_one_rack(workload: AnyWorkload, choices: Choices) -> bool:

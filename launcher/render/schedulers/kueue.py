@@ -42,10 +42,8 @@ class Kueue(Scheduler):
     fixes_seats = True
 
     def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
-        # Only Kueue writes a queue's conditions. A user who may not look can still name one.
-        queues = _read(survey, "LocalQueue")
-        if queues is None:
-            return bool(workload.queue)
+        # Only Kueue writes a queue's conditions.
+        queues = _read(survey, "LocalQueue") or {}
         return any(condition(queue, "Active") for queue in queues.values())
 
     def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:

@@ -29,9 +29,8 @@ class Volcano(Scheduler):
     queues = True
 
     def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
-        # Only Volcano's controller opens a queue. A user who may not look can still name one.
-        queues = checks.by_name(survey, VOLCANO_QUEUE)
-        return bool(workload.queue) if queues is None else any(map(_is_open, queues.values()))
+        # Only Volcano's controller opens a queue.
+        return any(map(_is_open, survey.snapshot.all(VOLCANO_QUEUE)))
 
     def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
         queues = checks.by_name(survey, VOLCANO_QUEUE)
