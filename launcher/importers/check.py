@@ -22,6 +22,7 @@ from launcher.importers.placement import (
 from launcher.importers.readers import read_layouts
 from launcher.importers.waits import Census, cycle_findings, gang_findings
 from launcher.kube.labels import CLIQUE
+from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
 from launcher.spec.base import suggest
 from launcher.spec.textfile import FilePath, printable
@@ -80,8 +81,7 @@ def _kept_in_a_rack(census: Census, layout: Layout, group: Group) -> bool:
             group.together,
             top_mark(layout, KAI_TOPOLOGY).peek(),
         ]
-        required = "requiredDuringSchedulingIgnoredDuringExecution"
-        terms = dig(spec, "affinity", "nodeAffinity", required, "nodeSelectorTerms", default=[])
+        terms = required_node_terms(spec)
         fixed = [*spec.get("nodeSelector", ())] + [
             rule["key"]
             for rule in (terms[0].get("matchExpressions", ()) if len(terms) == 1 else ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from launcher.importers.layout import Group, Layout
@@ -14,11 +15,10 @@ from launcher.importers.roles import group_fields, hoist
 from launcher.importers.settings import Fields, checked
 from launcher.importers.source import Dropped
 from launcher.kube.labels import digest
+from launcher.spec.spelling import ROLES
 from launcher.spec.textfile import FilePath, printable
-from launcher.spec.values import MAX_NAME
+from launcher.spec.values import MAX_NAME, MAX_PREFIX
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
-
-_ROLES = ("prefill", "decode", "frontend")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _name_roles(layout: Layout) -> None:
     if len(workers) == 1 and workers[0].role in (None, "prefill"):
         workers[0].role = "decode"
     roles = [group.role for group in layout.groups]
-    if len(set(roles)) < len(roles) or not {"decode"} <= set(roles) <= set(_ROLES):
+    if len(set(roles)) < len(roles) or not {"decode"} <= set(roles) <= set(ROLES):
         names = ", ".join(group.name for group in layout.groups[:8])
         raise layout.top.unmodelled(
             f"roles other than one each of prefill, decode and frontend ({names})",
@@ -134,8 +134,9 @@ def _name(layouts: list[Layout]) -> Fields:
     wanted = first.name.removesuffix("xxxxx") if generated else first.name
     if len(layouts) > 1:
         wanted = re.sub("-?(prefill|decode)", "", wanted) or "service"
-    limit = MAX_NAME - 6 * generated
-    name = re.sub("[^-a-z0-9]", "-", wanted.lower()).lstrip("-")
+    limit = MAX_PREFIX if generated else MAX_NAME
+    letters = (c for c in unicodedata.normalize("NFKD", wanted) if not unicodedata.combining(c))
+    name = re.sub("[^-a-z0-9]", "-", "".join(letters).lower()).lstrip("-")
     name = name if re.match("[a-z]", name) else f"run-{name}"
     if len(name) > limit:
         name = f"{name[: limit - 6].rstrip('-')}-{digest(ascii(wanted), 5)}"

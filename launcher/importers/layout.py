@@ -15,8 +15,8 @@ from launcher.spec.template import CONTAINER
 
 _TEXTS = {"*": str}
 _AMOUNTS = {"*": parse_quantity}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_TERMS = {_REQUIRED: [{"topologyKey!": str}]}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_TERMS = {REQUIRED: [{"topologyKey!": str}]}
 _EXPRESSIONS = [{"key!": str, "operator": str, "values": [str]}]
 
 ENV = [
@@ -53,11 +53,12 @@ POD_FIELDS = {
     ],
     "affinity": {
         "podAffinity": _TERMS,
-        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": _EXPRESSIONS}]}},
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": _EXPRESSIONS}]}},
     },
     "nodeSelector": _TEXTS,
     "tolerations": [dict],
     "imagePullSecrets": [{"name!": str}],
+    "schedulingGates": [{"name!": str}],
     "overhead": _AMOUNTS,
     "resources": RESOURCES,
     "terminationGracePeriodSeconds": int,
@@ -113,7 +114,7 @@ class Part:
 
     @property
     def affinity_terms(self) -> list[Obj]:
-        return list(dig(self.template, "spec", "affinity", "podAffinity", _REQUIRED, default=()))
+        return list(dig(self.template, "spec", "affinity", "podAffinity", REQUIRED, default=()))
 
     def mark(self, key: str) -> str:
         """A label or annotation."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from launcher.importers.layout import Group, Layout, Part
+from launcher.importers.layout import REQUIRED, Group, Layout, Part
 from launcher.importers.manifest import Manifest
 from launcher.importers.source import Node
+from launcher.kube.gangs import KUEUE
 from launcher.kube.labels import CLIQUE, PREFIX
 
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
@@ -26,8 +27,13 @@ _QUEUES = {
 }
 _SCHEDULERS = {"kai-scheduler": "kai", "volcano": "volcano"}
 _GANG_KEYS = (*POD_GROUP_KEYS, "pod-group-name", "kueue.x-k8s.io/podset-group-name")
+# Put into the template of a live Job. The API server refuses a new Job that has another's.
+_LIVE_KEYS = (
+    *("controller-uid", "job-name"),
+    *("batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"),
+    *(KUEUE + key for key in ("workload", "podset", "cluster-queue-name", "local-queue-name")),
+)
 _MNNVL = "grove.io/mnnvl-group"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
 
@@ -65,6 +71,7 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
             _settle(fields, layout.top, scheduler=scheduler, queue=queue)
     for group in layout.groups:
         for part in group.parts:
+            _drop_live_state(part)
             _scheduler(part, fields)
             _topology(layout, group, part, fields)
             _channels(layout, part, manifest, fields)
@@ -90,6 +97,18 @@ def _pop_mark(part: Part, key: str, reason: str = "") -> str:
         if marks.pop(key, None) is not None and reason:
             part.metadata.at(kind, key).drop(reason)
     return value
+
+
+def _drop_live_state(part: Part) -> None:
+    """What `kubectl get` shows of the earlier run, and would keep a new one from starting."""
+    reason = "it belongs to the earlier run"
+    for key in _LIVE_KEYS:
+        _pop_mark(part, key, reason)
+    gates = part.template["spec"].get("schedulingGates", [])
+    gates[:] = [gate for gate in gates if not gate["name"].startswith((KUEUE, PREFIX))]
+    for gate in part.spec["schedulingGates"].items():
+        if gate["name"].peek().startswith((KUEUE, PREFIX)):
+            gate.drop(reason)
 
 
 def _scheduler(part: Part, fields: dict[str, Any]) -> None:
@@ -124,10 +143,10 @@ def _topology(layout: Layout, group: Group, part: Part, fields: dict[str, Any]) 
     others = [term for term in part.affinity_terms if term["topologyKey"] != CLIQUE]
     if others != part.affinity_terms and group.role != "frontend":
         affinity = part.template["spec"]["affinity"]
-        affinity["podAffinity"][_REQUIRED] = others
+        affinity["podAffinity"][REQUIRED] = others
         if not any(affinity["podAffinity"].values()):
             del affinity["podAffinity"]
-        for term in part.spec.at("affinity", "podAffinity", _REQUIRED).items():
+        for term in part.spec.at("affinity", "podAffinity", REQUIRED).items():
             if term["topologyKey"].peek() == CLIQUE:
                 term.drop("launcher picks the rack itself")
 

@@ -19,7 +19,7 @@ from launcher.spec.values import MAX_DEPTH
 
 Steps = tuple[str | int, ...]
 
-MAX_COUNT = 1_000_000
+_MAX_COUNT = 1_000_000
 MAX_ENTRIES = 2048
 _MAX_ENTRIES_OF = dict.fromkeys(("containers", "initContainers", "resourceClaims"), 64)
 _BROKEN = re.compile("[\0\ud800-\udfff]")
@@ -147,7 +147,7 @@ class Node:
     def flag(self) -> bool:
         return bool(self.take()._typed(bool, False))
 
-    def number(self, default: int, *, least: int = 0, most: int = MAX_COUNT) -> int:
+    def number(self, default: int, *, least: int = 0, most: int = _MAX_COUNT) -> int:
         """A count that is looked at without being carried over."""
         if not self:
             return default
@@ -155,7 +155,7 @@ class Node:
             raise self.invalid(f"should be a whole number from {least} to {most}, without quotes")
         return self.value
 
-    def count(self, default: int, *, least: int = 0, most: int = MAX_COUNT) -> int:
+    def count(self, default: int, *, least: int = 0, most: int = _MAX_COUNT) -> int:
         return self.take().number(default, least=least, most=most)
 
     def plain(self, shape: Any = None) -> Any:

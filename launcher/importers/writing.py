@@ -14,18 +14,18 @@ import yaml
 
 from launcher.importers.convert import Imported
 from launcher.spec.document import to_document
+from launcher.spec.spelling import ROLES
 from launcher.spec.textfile import printable
 from launcher.spec.workloads import AnyWorkload
 from launcher.spec.yamlfile import resolve
 
 _WIDTH = 100
 _INDENT = "    "
-_ROLES = ("prefill", "decode", "frontend")
 _FIRST = (
     *("apiVersion", "kind", "name", "generate_name", "claim", "replicas", "min_available"),
     *("nodes", "gpus", "gpus_per_node", "segment", "image", "engine"),
 )
-_LAST = ("pod_patch", "leader_patch", *_ROLES)
+_LAST = ("pod_patch", "leader_patch", *ROLES)
 
 
 def to_yaml(imported: Imported) -> str:
@@ -85,7 +85,7 @@ def _document(workload: AnyWorkload) -> dict[str, Any]:
 
         result = {name: fields[name] for name in sorted(fields, key=rank)}
         for name, value in result.items():
-            if name in _ROLES and isinstance(value, dict):
+            if name in ROLES and isinstance(value, dict):
                 result[name] = tidy(value)
             elif name == "secrets":
                 result[name] = [s["name"] if s.keys() == {"name"} else s for s in value]
@@ -121,7 +121,7 @@ class _Name(str):
 
 def _call(name: str, fields: dict[str, Any]) -> _Call:
     for key, value in fields.items():
-        if key in _ROLES and isinstance(value, dict):
+        if key in ROLES and isinstance(value, dict):
             fields[key] = _call("Role", value)
         elif key in ("secrets", "volumes"):
             item = key.removesuffix("s").title()
@@ -148,7 +148,7 @@ def _name_constants(workload: _Call) -> dict[str, Any]:
             value.fields = lift(value.fields, role, hint)
         elif isinstance(value, dict):
             for key, item in value.items():
-                value[key] = lift(item, key if key in _ROLES else role, key)
+                value[key] = lift(item, key if key in ROLES else role, key)
         elif isinstance(value, list):
             value[:] = [lift(item, role, hint) for item in value]
         elif isinstance(value, str) and "\n" in value.strip():
@@ -156,7 +156,7 @@ def _name_constants(workload: _Call) -> dict[str, Any]:
             return constant(name if role in name else f"{role}_{name}", value)
         return value
 
-    prefill, decode = (workload.fields.get(role) for role in _ROLES[:2])
+    prefill, decode = (workload.fields.get(role) for role in ROLES[:2])
     if prefill and decode:
         for key, value in prefill.fields.items():
             if decode.fields.get(key) == value and len(_flat(value)) > _WIDTH // 2:

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from launcher import Disaggregated, Fleet, Launcher, Role
 from launcher.errors import InvalidInput, LauncherError, Refused
 from launcher.importers import import_manifest, to_python, to_yaml
 from launcher.importers.convert import convert
@@ -193,6 +194,15 @@ def test_a_domain_from_another_file_stays_in_charge():
     assert "my-channel" in imported.notes[0]
 
 
+def test_a_shared_memory_size_of_zero_adds_no_volume():
+    service = Disaggregated(
+        name="s", image="i", engine="vllm", model="m", runtime="dynamo", decode=Role(gpus=4)
+    )
+    deployment = Launcher().render(service, fleet=Fleet())[-1]
+    assert deployment["spec"]["components"][0]["sharedMemorySize"] == "0"
+    assert "volumes" not in convert(from_data([deployment])).workload.decode.pod_patch["spec"]
+
+
 def test_a_config_map_with_a_mode_stays_a_config_map():
     imported = convert(edited("dynamo", ("chat-template}", "chat-template, defaultMode: 0755}")))
     assert imported.workload.decode.files == {}
@@ -202,6 +212,27 @@ def test_a_config_map_with_a_mode_stays_a_config_map():
 def test_an_operator_variable_with_no_equivalent_is_pointed_out():
     imported = convert(edited("grove", ("serve ", "serve $GROVE_PCLQ_NAME ")))
     assert imported.notes[0].startswith("GROVE_PCLQ_NAME came from the operator")
+
+
+def test_a_live_job_leaves_behind_what_ties_it_to_its_run():
+    [job] = data_of(OWN / "job.yaml")
+    template = job["spec"]["template"]
+    own = {"controller-uid": "0a1b", "job-name": "sweep"}
+    own |= {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
+    template["metadata"] = {
+        "labels": {**own, "kueue.x-k8s.io/podset": "main", "team": "ml"},
+        "annotations": {"kueue.x-k8s.io/workload": "job-sweep-1a2b3"},
+    }
+    template["spec"]["schedulingGates"] = [{"name": "kueue.x-k8s.io/topology"}, {"name": "a.b/c"}]
+    imported = convert(from_data([job]))
+    assert (imported.workload.labels, imported.workload.annotations) == ({"team": "ml"}, {})
+    assert imported.workload.pod_patch["spec"]["schedulingGates"] == [{"name": "a.b/c"}]
+    assert sum("the earlier run" in dropped.reason for dropped in imported.dropped) == 7
+
+
+@pytest.mark.parametrize("name", ["Caf\xe9", "Cafe\u0301"])
+def test_a_name_loses_its_accents_however_they_are_encoded(name):
+    assert convert(edited("job", ("name: sweep", f"name: {name}"))).workload.name == "cafe"
 
 
 def test_a_long_name_is_shortened_and_said_so():
@@ -238,6 +269,7 @@ def test_awkward_text_stays_text(text, tmp_path):
         ("job", "batch/v1", "batch.volcano.sh/v1alpha1", "job.yaml:1: apiVersion should be"),
         ("job", "completions: 4", "completions: 9", "9 completions run 4 at a time"),
         ("grove", "[worker, leader]", "[worker, boss]", "should name a clique"),
+        ("dynamo", "size: 2Ti", "size: null", "size is required with `create: true`"),
         ("dynamo", "dynamo.vllm", "own.engine", "Set spec.backendFramework"),
         ("pytorchjob", "*pod", "{spec: {containers: [{name: a, image: b}]}}", "differs"),
         ("grove", "command: [sh, -c]\n", "command: [join]\n", "GROVE_PCLQ_POD_INDEX outside"),

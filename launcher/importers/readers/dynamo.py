@@ -21,11 +21,10 @@ from launcher.importers.source import Node
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
 from launcher.kube.resources import GPU, parse_quantity
+from launcher.render.runtimes.dynamo import MAX_COMPONENTS, VERSION_ANNOTATION
 from launcher.spec.template import CONTAINER
 
 _ENGINES = ("sglang", "vllm", "trtllm")
-_MAX_COMPONENTS = 25
-_VERSION = "dynamo-runtime-version"
 _FRONTEND = ["python3", "-m", "dynamo.frontend"]
 
 
@@ -35,8 +34,8 @@ def read(top: Node, manifest: Manifest) -> Layout:
     alpha = top["apiVersion"].text().endswith("alpha1")
     listed = spec["services" if alpha else "components"]
     components = listed.entries() if alpha else {c["name"].name(): c for c in listed.items()}
-    if not 0 < len(components) == len(listed.value) <= _MAX_COMPONENTS:
-        raise listed.invalid(f"should hold 1 to {_MAX_COMPONENTS} components, named differently")
+    if not 0 < len(components) == len(listed.value) <= MAX_COMPONENTS:
+        raise listed.invalid(f"should hold 1 to {MAX_COMPONENTS} components, named differently")
 
     shared = merge(
         {"metadata": read_metadata(spec), "spec": {}},
@@ -54,6 +53,8 @@ def read(top: Node, manifest: Manifest) -> Layout:
     for claim in spec["pvcs"].items():
         name = claim["name"].name()
         if claim["create"].flag():
+            if not claim["size"]:
+                raise claim["size"].invalid("is required with `create: true`")
             layout.volumes[name] = {
                 "size": claim["size"].plain(parse_quantity),
                 "storage_class": claim["storageClass"].text() or None,
@@ -84,7 +85,8 @@ def _group(layout: Layout, part: Part, component: Node, grove: bool) -> Group:
         limit_names(layout, "", part.name.lower(), component)
 
     if version := component["runtimeVersionOverride"].text():
-        part.template |= merge(part.template, {"metadata": {"annotations": {_VERSION: version}}})
+        metadata = {"annotations": {VERSION_ANNOTATION: version}}
+        part.template |= merge(part.template, {"metadata": metadata})
 
     main = part.main
     if "command" not in main and (args := main.get("args")):
@@ -149,6 +151,8 @@ def _with_shared_memory(template: Obj, size: Node) -> Obj:
     if not size:
         return template
     memory = {"medium": "Memory", "sizeLimit": size.plain(parse_quantity)}
+    if not parse_quantity(str(memory["sizeLimit"])):  # the operator then adds no volume
+        return template
     patch = _in_main(volumeMounts=[{"name": "shared-memory", "mountPath": "/dev/shm"}])
     patch["spec"]["volumes"] = [{"name": "shared-memory", "emptyDir": memory}]
     return merge(patch, template)
