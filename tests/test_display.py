@@ -9,8 +9,9 @@ from launcher.display import progress, show, to_html, to_text
 from launcher.display.pages import page_of
 from launcher.display.terminal import draw_brief
 from launcher.display.text import duration, shorten
+from launcher.findings import Evidence
 from launcher.logs import LogLine
-from launcher.status import Event, Phase, Rack, Tray
+from launcher.status import Diagnosis, Event, Phase, Rack, Tray
 from tests.views import FINDING, every_view, gang, status
 
 EVERY_STATE = ("ready", "starting", "scheduled", "gated", "parked")
@@ -120,7 +121,26 @@ def test_a_node_with_no_rack_mates_or_very_many_is_drawn():
     for size in (0, 1, 500):
         view = replace(status(), racks=(Rack("pool", (Tray("n", "ready", "decode"),) * size),))
         assert max(map(len, to_text(view).splitlines()[:6])) <= 80
+        assert "".join(to_text(view).split("\n\n")[1].splitlines()[:-1]).count("D") == size
         assert to_html(view).count('title="n: ') == size
+
+
+def test_live_progress_keeps_a_mark_for_each_of_64_racks_on_a_small_screen():
+    view = status(64, EVERY_STATE, findings=(FINDING,))
+    marks = draw_brief(page_of(view), 80, 23)[3].plain
+    assert len(marks) == 64 and set(marks) == set("Pp!")
+
+
+def test_evidence_that_says_the_same_shares_a_row():
+    same = [Evidence(f"Pod/p{i}", "back-off") for i in range(12)]
+    others = [Evidence(f"Node/n{i}", f"{i} free") for i in range(7)]
+    view = Diagnosis("run/r", "default", "", (replace(FINDING, evidence=(*same, *others)),))
+    assert [line[9:] for line in to_text(view).splitlines() if "seen" in line] == [
+        "Pod/p0, Pod/p1 and 10 more: back-off",
+        *(f"Node/n{i}: {i} free" for i in range(4)),
+        "and 3 more",
+    ]
+    assert to_html(view).count("back-off") == 1
 
 
 def test_thousands_of_gangs_are_summed_and_the_parked_are_named():

@@ -75,7 +75,7 @@ def status(size=1, states=("ready",), rack_name="rack-{}", **fields):
         notes=(),
         driver=None,
         endpoint="http://deepseek-r1-api.default.svc:8000",
-        port_forward="kubectl port-forward --namespace default service/deepseek-r1-api 8000:8000",
+        port_forward="kubectl port-forward -n default service/deepseek-r1-api 8000:8000",
     )
     return replace(whole, **fields)
 

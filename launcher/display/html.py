@@ -9,7 +9,16 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from launcher.display import racks as trays
-from launcher.display.pages import STEPS, GangRow, Page, Span, page_of, tone_of, tone_of_findings
+from launcher.display.pages import (
+    STEPS,
+    GangRow,
+    Page,
+    Span,
+    evidence_rows,
+    page_of,
+    tone_of,
+    tone_of_findings,
+)
 from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
 from launcher.words import count
@@ -128,10 +137,8 @@ def _findings(findings: Sequence[Finding]) -> list[_Html]:
 def _finding(finding: Finding) -> _Html:
     outlook = "waiting may help" if finding.waiting_helps else "waiting will not help"
     rows = [("cause", finding.cause), ("fix", finding.fix)]
-    for evidence in finding.evidence[:_MOST_EVIDENCE]:
-        rows.append(("seen", _span("", _span("code", evidence.object), f": {evidence.detail}")))
-    if finding.evidence[_MOST_EVIDENCE:]:
-        rows.append(("seen", f"and {len(finding.evidence) - _MOST_EVIDENCE} more"))
+    for objects, detail in evidence_rows(finding, _MOST_EVIDENCE):
+        rows.append(("seen", _span("", _span("code", objects), detail and f": {detail}")))
     if finding.log:
         rows.append(("log", _div("code", "\n".join(finding.log))))
     head = _div("", _tag("b", "", finding.code), _span("dim", f" ({outlook})"))

@@ -194,6 +194,17 @@ def tone_of_findings(findings: Sequence[Finding]) -> Tone:
     return "warn" if all(finding.waiting_helps for finding in findings) else "bad"
 
 
+def evidence_rows(finding: Finding, most: int) -> list[tuple[str, str]]:
+    """Objects and what was seen of them. Those that say the same share a row."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for evidence in finding.evidence:
+        alike[evidence.detail].append(evidence.object)
+    rows = [(some(objects, 2), detail) for detail, objects in alike.items()]
+    if more := sum(map(len, list(alike.values())[most:])):
+        rows[most:] = [(f"and {more} more", "")]
+    return rows
+
+
 def _gang_rows(gangs: Sequence[GangStatus], racks: Sequence[Rack]) -> list[GangRow]:
     names = [rack.name for rack in racks]
     short = dict(zip(names, shorten(names, 14), strict=True))

@@ -12,7 +12,16 @@ from rich.console import Console
 from rich.text import Text
 
 from launcher.display import racks as trays
-from launcher.display.pages import STEPS, GangRow, Page, Span, page_of, tone_of, tone_of_findings
+from launcher.display.pages import (
+    STEPS,
+    GangRow,
+    Page,
+    Span,
+    evidence_rows,
+    page_of,
+    tone_of,
+    tone_of_findings,
+)
 from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
 from launcher.words import count, some
@@ -154,8 +163,11 @@ def _racks(everything: Sequence[Rack], width: int, height: int = 1000) -> list[T
         if (lines := picture(racks, width)) and len(lines) + len(footer) <= height:
             return lines + footer
     marks = [_marks([trays.overall(rack)]) for rack in racks]
-    lines = _flow(marks, width, gap=" ") + _flow([Text("one mark per rack:", "dim"), *key], width)
-    return lines if len(lines) <= height else []
+    footer = _flow([Text("one mark per rack:", "dim"), *key], width)
+    for gap in (" ", ""):
+        if len(lines := _flow(marks, width, gap) + footer) <= height:
+            return lines
+    return []
 
 
 def _roomy_racks(racks: Sequence[Rack], width: int) -> list[Text]:
@@ -176,7 +188,7 @@ def _roomy_racks(racks: Sequence[Rack], width: int) -> list[Text]:
 def _tight_racks(racks: Sequence[Rack], width: int) -> list[Text]:
     longest = max(len(rack.trays) for rack in racks)
     if longest + 7 > width:
-        return []
+        return [line for rack in racks for line in _long_rack(rack, width)]
     columns = min((width + 1) // (longest + 8), len(racks))
     names = shorten([rack.name for rack in racks], (width + 1) // columns - longest - 2)
     label = max(map(len, names))
@@ -189,6 +201,14 @@ def _tight_racks(racks: Sequence[Rack], width: int) -> list[Text]:
         for name, rack in zip(names, racks, strict=True)
     ]
     return _flow(cells, width, gap=" ")
+
+
+def _long_rack(rack: Rack, width: int) -> list[Text]:
+    """Such as a pool of nodes with no NVLink between them."""
+    marks = [trays.mark_of(tray) for tray in rack.trays]
+    title = Text.assemble(_text(rack.name), (f"  {trays.caption(rack)}", "dim"))
+    title.truncate(width, overflow="ellipsis")
+    return [title, *(_marks(marks[at : at + width]) for at in range(0, len(marks), width))]
 
 
 def _marks(marks: Iterable[trays.Mark], cell: str = "{}") -> Text:
@@ -242,11 +262,8 @@ def _finding(finding: Finding, width: int, *, brief: bool = False) -> list[Text]
     lines += _wrap(finding.cause, width, "  cause  ") + _wrap(finding.fix, width, "  fix    ")
     if brief:
         return lines
-    seen = [f"{e.object}: {e.detail}" for e in finding.evidence[:_MOST_EVIDENCE]]
-    if more := len(finding.evidence) - len(seen):
-        seen.append(f"and {more} more")
-    for evidence in seen:
-        lines += _wrap(evidence, width, "  seen   ")
+    for row in evidence_rows(finding, _MOST_EVIDENCE):
+        lines += _wrap(": ".join(filter(None, row)), width, "  seen   ")
     for number, line in enumerate(finding.log):
         lines.append(Text.assemble(("       │ " if number else "  log  │ ", "dim"), _text(line)))
     return lines
