@@ -11,7 +11,7 @@ import pytest
 import yaml
 from hera.workflows import Steps, Workflow
 
-from launcher import Disaggregated, Role, Training
+from launcher import Disaggregated, Phase, Role, Training
 from launcher.argo import ArgoLauncher, workflow
 from launcher.argo.packing import pack, unpack
 from launcher.argo.report import summary
@@ -34,7 +34,9 @@ def built(workload=SERVICE, name="submit", container=None, **options):
     with Workflow(name="w", entrypoint="main") as built, Steps(name="main"):
         argo.delete("delete", argo.submit(name, workload, **options))
         argo.exit_handler()
-    return {t["name"].removeprefix("launcher-"): t for t in built.to_dict()["spec"]["templates"]}
+    templates = built.to_dict()["spec"]["templates"]
+    assert len({template["name"] for template in templates}) == len(templates)
+    return {t["container"]["args"][0]: t for t in templates if "container" in t}
 
 
 def test_hera_is_imported_only_by_the_builder():
@@ -51,6 +53,16 @@ def test_the_workflow_template_runs_the_same_steps_as_hera():
     ours = built()
     for template in yaml.safe_load(LIBRARY.read_text())["spec"]["templates"]:
         assert essence(template) == essence(ours[template["name"]])
+
+
+def test_a_step_may_be_called_clean_up_beside_the_exit_handler():
+    templates = built(name="clean-up")
+    assert templates["submit"]["name"] != templates["clean-up"]["name"]
+
+
+@pytest.mark.parametrize("until", ["succeeded", Phase.SUCCEEDED])
+def test_until_is_spelt_as_for_submit(until):
+    assert "--until=Succeeded" in built(until=until)["submit"]["container"]["args"]
 
 
 def test_container_options_add_to_the_steps_own():

@@ -61,7 +61,7 @@ class ArgoLauncher:
         args = [f"--step={name}", f"--outputs={_OUTPUT_FOLDER}", *_waiting_args(until, timeout)]
         inputs = {f"fill-{number}": field for number, field in enumerate(fields, 1)}
         template = self._container(
-            name,
+            _template_name(name),
             ["submit", *args, f"--keep={str(keep).lower()}"],
             inputs=[Parameter(name=key) for key in inputs],
             outputs=[_output(output) for output in OUTPUTS],
@@ -78,12 +78,12 @@ class ArgoLauncher:
     def delete(self, name: str, submitted: Step | Task, **step_options: Any) -> Step | Task:
         """A step that deletes the run of an earlier `submit` step."""
         args = ["delete", "--run={{inputs.parameters.run}}"]
-        template = self._container(name, args, inputs=[Parameter(name="run")])
+        template = self._container(_template_name(name), args, inputs=[Parameter(name="run")])
         return _add(template, name, {"run": str(submitted.get_parameter("run"))}, step_options)
 
     def exit_handler(self) -> Container:
         """For the workflow's `on_exit`: deletes every run that the workflow owns."""
-        return self._container("clean-up", ["clean-up"])
+        return self._container("delete-launcher-runs", ["clean-up"])
 
     def _container(
         self,
@@ -93,8 +93,6 @@ class ArgoLauncher:
         annotations: Mapping[str, str] | None = None,
         **fields: Any,
     ) -> Container:
-        if not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9]{0,99}", name):
-            raise InvalidInput(f"A step's name has only letters, digits and dashes, not {name!r}.")
         retry = models.RetryStrategy(
             limit=models.IntOrString(str(self._retries)),
             retry_policy="Always",
@@ -105,13 +103,19 @@ class ArgoLauncher:
         options["annotations"] = {**options.get("annotations", {}), **(annotations or {})} or None
         options["env"] = [*env, *_as_list(options.get("env"))]
         return Container(
-            name=f"launcher-{name}",
+            name=name,
             image=self._image,
             command=_COMMAND,
             args=[*args, *_COMMON_ARGS],
             **options,
             **fields,
         )
+
+
+def _template_name(step: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9]{0,99}", step):
+        raise InvalidInput(f"A step's name has only letters, digits and dashes, not {step!r}.")
+    return f"launcher-{step}"
 
 
 def _add(
@@ -124,13 +128,14 @@ def _add(
 
 
 def _waiting_args(until: Phase | str | None, timeout: float | str | None) -> list[str]:
-    if until not in (None, Phase.RUNNING, Phase.SUCCEEDED):
+    phase = str(until or "").capitalize()
+    if phase not in ("", Phase.RUNNING, Phase.SUCCEEDED):
         raise InvalidInput(f"until: should be Running or Succeeded, not {until!r}.")
     try:
         seconds = "" if timeout is None else f"{parse_duration(timeout):f}"
     except ValueError as error:
         raise InvalidInput(f"timeout: {error}.") from None
-    return [f"--until={until or ''}", f"--timeout={seconds}"]
+    return [f"--until={phase}", f"--timeout={seconds}"]
 
 
 def _output(name: str) -> Parameter:
