@@ -157,6 +157,19 @@ def test_a_jobset_of_more_segments_than_kueue_has_pod_sets_becomes_one_job():
     assert choose(job(nodes=19, segment=1), *objects).runtime == "native"
 
 
+def test_a_gang_over_more_racks_than_kueue_has_pod_sets_is_refused():
+    def pod_sets(racks):
+        roles = {"prefill": Role(nodes=6, replicas=racks), "decode": Role(nodes=12, replicas=racks)}
+        workload = service(scheduler="kueue", domain_mode="barrier", **roles)
+        manifests = Launcher().render(workload, fleet=Fleet(racks=racks))
+        templates = [m["spec"]["template"] for m in manifests if m["kind"] == "StatefulSet"]
+        return {template["metadata"]["annotations"][KUEUE + "role-hash"] for template in templates}
+
+    assert len(pod_sets(9)) == 18
+    with pytest.raises(Refused, match="needs 20 Kueue pod sets, and a Workload holds 18"):
+        pod_sets(10)
+
+
 @pytest.mark.parametrize("objects", [kueue(), volcano()])
 def test_replicas_that_share_a_barrier_domain_queue_as_one_gang(objects):
     assert choose(service(domain_mode="barrier"), *objects).single_gang

@@ -31,7 +31,9 @@ def pick_queue(asked: str | None, usable: Collection[str], usual: Sequence[str])
     return next((name for name in usual if name in usable), only)
 
 
-def unchecked(scheduler: str, queue: str, survey: Survey) -> str:
+def queue_note(scheduler: str, queue: str, survey: Survey, *, checked: bool) -> str:
+    if checked:
+        return f"Gangs wait in {scheduler} queue {queue}."
     reason = "there is no cluster to ask" if survey.offline else "you may not read queues"
     return f"The check of {scheduler} queue {queue} was skipped: {reason}."
 

@@ -45,9 +45,7 @@ class Kai(Scheduler):
         return Setup(
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
             notes=(
-                checks.unchecked("KAI", queue, survey)
-                if queues is None
-                else f"Gangs wait in KAI queue {queue}.",
+                checks.queue_note("KAI", queue, survey, checked=queues is not None),
                 checks.placement_note("KAI", obstacle),
                 *checks.barrier_note(workload, choices),
             ),

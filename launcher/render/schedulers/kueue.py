@@ -6,6 +6,8 @@ would admit one by one, so its pods form a pod group instead.
 
 from __future__ import annotations
 
+import math
+
 from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.gangs import KUEUE, kueue_kinds
@@ -63,9 +65,7 @@ class Kueue(Scheduler):
         if not aware:
             obstacle = obstacle or f"queue {queue} was not seen to know {workload.topology_key}"
         notes = [
-            checks.unchecked("Kueue", queue, survey)
-            if queues is None
-            else f"Each gang waits as one Workload in Kueue queue {queue}.",
+            checks.queue_note("Kueue", queue, survey, checked=queues is not None),
             checks.placement_note("Kueue", obstacle),
             *checks.barrier_note(workload, choices),
         ]
@@ -245,12 +245,32 @@ def _too_many_pod_sets(
 ) -> tuple[Finding, ...]:
     if choices.runtime == "jobset":
         count, fix = shapes[TRAINER].replicas, 'Set `runtime="native"`, which needs only one.'
-    elif places and TRAINER not in shapes:
+    elif TRAINER in shapes:
+        return ()
+    elif places:
         count = sum(len(s.pod_specs) * s.base_replicas for s in shapes.values())
         fix = "Lower `min_available`."
+    elif checks.shares_barrier(choices):
+        count, fix = _pinned_pod_sets(shapes, choices), 'Split the run, or set nvlink="replica".'
     else:
-        return ()
+        count, fix = _pinned_pod_sets(shapes, choices), "Lower `min_available`."
     if count <= _MAX_POD_SETS:
         return ()
     cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {_MAX_POD_SETS}."
     return (Finding("unsupported-stack", cause, fix, False),)
+
+
+def _pinned_pod_sets(shapes: dict[str, Shape], choices: Choices) -> int:
+    """One for each role in each rack. The racks are not chosen yet, so they are taken as whole."""
+    rack = choices.rack_size * choices.node_gpus
+    whole = checks.shares_barrier(choices)
+    counts = {role: s.replicas if whole else s.base_replicas for role, s in shapes.items()}
+    sizes = {role: s.replica_gpus for role, s in shapes.items() if s.in_rack}
+    mixed = sum(sizes.values()) <= rack
+
+    def racks(role: str) -> int:
+        sharing = sizes if mixed and role in sizes else [role]
+        gpus = sum(counts[other] * sizes.get(other, 0) for other in sharing)
+        return min(counts[role], max(math.ceil(gpus / rack), 1))
+
+    return sum(len(shape.pod_specs) * racks(role) for role, shape in shapes.items())

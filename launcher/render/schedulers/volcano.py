@@ -44,9 +44,7 @@ class Volcano(Scheduler):
         return Setup(
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
             notes=(
-                checks.unchecked("Volcano", queue, survey)
-                if queues is None
-                else f"Gangs wait in Volcano queue {queue}.",
+                checks.queue_note("Volcano", queue, survey, checked=queues is not None),
                 checks.placement_note("Volcano", obstacle),
                 *checks.barrier_note(workload, choices),
             ),
