@@ -7,9 +7,12 @@ import pty
 import re
 import signal
 
+import click
 import pytest
 
 from e2e.support import ROOT, bound_pods, wait_until
+from launcher import Launcher, Refused, load
+from launcher.cli.sandbox import temporary_sandbox
 from launcher.kube import kinds
 
 
@@ -50,6 +53,8 @@ def test_a_service_from_dry_run_to_delete(cli, api, namespace):
     assert data(cli, "stop", "my-service")["phase"] == "Stopped"
     assert json.loads(watching.stdout.readlines()[-1])["phase"] == "Stopped"
     assert watching.wait() == 0
+    silent = cli("logs", "my-service")
+    assert silent.stdout == "" and silent.stderr.startswith("No log lines")
     assert data(cli, "restart", "my-service")["phase"] == "Running"
     assert data(cli, "delete", "my-service")["deleted"]
     assert api.list(kinds.POD, namespace) == []
@@ -93,6 +98,18 @@ def test_a_terminal_shows_the_rack_while_the_launch_is_under_way(sandbox, cli):
     assert submit.wait() == 0
     assert " D  D " in submit.stdout.read()
     assert not re.search(rb"\x1b\[[\d;]*m", screen)
+
+
+def test_a_temporary_sandbox_says_how_to_do_without_a_secret(launcher, monkeypatch):
+    monkeypatch.setattr(Launcher, "sandbox", lambda **options: launcher)  # saves starting one
+    workload = load(ROOT / "templates" / "starters" / "serving.yaml", ["secrets=[hf-token]"])
+    with (
+        click.Context(click.Command("submit")),
+        pytest.raises(Refused, match="starts empty") as refused,
+        temporary_sandbox(workload) as temporary,
+    ):
+        temporary.submit(workload)
+    assert refused.value.code == "missing-secret"
 
 
 def test_expired_credentials_get_one_line_and_the_fix(cli, kubeconfig, tmp_path):

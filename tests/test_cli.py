@@ -15,10 +15,12 @@ import pytest
 import yaml
 
 from launcher import findings, logs, status
-from launcher.cli import launcher
+from launcher.cli import launcher, output
 from launcher.cli.exits import run
+from launcher.errors import LauncherError
 from launcher.inspect import checkup
 from launcher.spec.load import load
+from tests.views import FINDING
 
 ROOT = Path(__file__).resolve().parent.parent
 MANUAL = (ROOT / "docs" / "cli.md").read_text()
@@ -62,8 +64,8 @@ def test_every_command_has_an_example_json_output_and_a_row_in_the_manual(cli, n
     out, _ = cli(f"{name} --help")
     assert re.search(rf"Example:\n.*launcher {name}", out)
     assert max(map(len, out.splitlines())) <= 80
-    (output,) = [param for param in COMMANDS[name].params if "-o" in param.opts]
-    assert "json" in output.type.choices
+    (form,) = [param for param in COMMANDS[name].params if "-o" in param.opts]
+    assert "json" in form.type.choices
     assert f"| `{name}" in MANUAL
     flags = {max(p.opts, key=len) for p in COMMANDS[name].params if isinstance(p, click.Option)}
     assert [flag for flag in flags if flag not in MANUAL] == []
@@ -140,6 +142,7 @@ def test_a_refusal_gives_its_finding_once_in_text_and_in_json(cli):
         ("submit a.yaml --set decode.replica=2", "replicas"),
         ("submit a.yaml --sandbox --context prod", "leave out --context"),
         ("plan a.yaml --racks a=b", "a=18"),
+        ("plan a.yaml --racks a=1,a=18", "each rack once"),
         ("plan a.yaml --racks -1", "racks"),
         ("status", "NAME"),
         ("status a.yaml", "launcher list"),
@@ -161,6 +164,19 @@ def test_bad_input_gets_one_line_and_exit_code_2(cli, line, hint):
     assert out == "" and err.count("\n") == 1 and hint in err
     error = json.loads(cli(f"{line} -o json", expect=2)[0])["error"]
     assert hint in error["message"] and not error["retryable"]
+
+
+@pytest.mark.parametrize(
+    ("message", "headline"),
+    [
+        ("Timed out. {} It holds no node.", "error: Timed out. It holds no node."),
+        ("r1 failed: {}", "error: r1 failed"),
+        ("{}", "error: rack-too-full  (waiting may help)"),
+    ],
+)
+def test_an_errors_headline_leaves_the_finding_to_the_lines_below(message, headline, capsys):
+    output.error(LauncherError(message.format(FINDING), findings=[FINDING]), as_json=False)
+    assert capsys.readouterr().err.splitlines()[0] == headline
 
 
 def test_two_default_files_are_not_guessed_between(cli):

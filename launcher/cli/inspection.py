@@ -98,11 +98,17 @@ def logs(name: str, role: str | None, form: str, **filters: Any) -> None:
       launcher logs deepseek-r1 decode -f
       launcher logs pretrain --rank 0 --tail 100
     """
+    line = None
     for line in options.connect().get(name).logs(role, **filters):
         if form == "json":
             output.record(line.to_dict())
         else:
             click.echo(str(line))
+    if line is None and filters["tail"] != 0:
+        output.say(
+            "No log lines: the pods have not started, have written nothing, or are gone. "
+            f"See `launcher status {name}`."
+        )
 
 
 @click.command("list")

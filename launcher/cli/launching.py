@@ -19,9 +19,13 @@ def _racks(ctx: click.Context, param: click.Parameter, value: str | None) -> Any
     try:
         if "=" not in value:
             return int(value)
-        return {name: int(nodes) for name, nodes in (it.split("=") for it in value.split(","))}
+        pairs = [item.split("=") for item in value.split(",")]
+        racks = {name.strip(): int(nodes) for name, nodes in pairs}
     except ValueError:
         raise click.BadParameter("give a count, or each rack's free nodes: a=18,b=15") from None
+    if len(racks) < len(pairs):
+        raise click.BadParameter("name each rack once")
+    return racks
 
 
 _fleet_options = options.together(

@@ -54,7 +54,8 @@ def error(failure: LauncherError, *, as_json: bool) -> None:
     message, findings = str(failure), failure.findings
     if findings:
         # The findings below say this better.
-        headline = message.replace(str(findings[0]), "").rstrip(": ")
+        before, _, after = message.partition(str(findings[0]))
+        headline = f"{before.rstrip(': ')}{after}".strip()
         if headline:
             say(f"error: {headline}\n")
         else:

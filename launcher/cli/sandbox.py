@@ -31,6 +31,14 @@ def temporary_sandbox(workload: AnyWorkload) -> Iterator[Launcher]:
             yield launcher
         except KeyboardInterrupt:
             raise KeyboardInterrupt from None  # without the notes: nothing will be left to resume
+        except Refused as refusal:
+            if not refusal.code.startswith("missing-"):
+                raise
+            raise Refused(
+                "This sandbox starts empty. Leave out what it lacks, as with --set 'secrets=[]', "
+                "or create that in one that stays: `launcher sandbox up`.",
+                findings=refusal.findings,
+            ) from None
     output.say("The sandbox is gone again. `launcher sandbox up` starts one that stays.")
 
 
