@@ -31,35 +31,35 @@ ARGO = ArgoLauncher(image="launcher:1")
 SERVICE = Disaggregated(name="s", image="i", decode=Role(gpus=8))
 JOB = Training(name="j", image="i", nodes=2)
 
-YAML_WORKFLOW = """
+BY_HAND = """
 apiVersion: argoproj.io/v1alpha1
 kind: Workflow
 metadata: {generateName: by-hand-}
 spec:
   entrypoint: main
   onExit: exit
+  arguments: {parameters: [{name: replicas, value: "2"}]}
   templates:
     - name: main
       steps:
-        - - name: serve
-            templateRef: {name: launcher, template: submit}
-            arguments:
-              parameters:
-                - {name: step, value: Serve}
-                - {name: fill-2, value: "env.B=$$ $(LAUNCHER_FILL_1)"}
-                - name: workload
-                  value: |
-                    apiVersion: rack-launcher/v1
-                    kind: Disaggregated
-                    image: i
-                    env: {A: $$}
-                    decode: {gpus: 4}
         - - name: delete
             templateRef: {name: launcher, template: delete}
             arguments: {parameters: [{name: run, value: "{{steps.serve.outputs.parameters.run}}"}]}
     - name: exit
       steps: [[{name: clean-up, templateRef: {name: launcher, template: clean-up}}]]
 """
+
+
+def by_hand():
+    """Its first step is the manual's, with text added that the kubelet would expand."""
+    (snippet,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "argo.md").read_text(), re.S)
+    (serve,) = yaml.safe_load(snippet)
+    parameters = serve["arguments"]["parameters"]
+    parameters[-1]["value"] += "env: {A: $$}\n"
+    parameters.append({"name": "fill-2", "value": "env.B=$$ $(LAUNCHER_FILL_1)"})
+    workflow = yaml.safe_load(BY_HAND)
+    workflow["spec"]["templates"][0]["steps"].insert(0, [serve])
+    return workflow
 
 
 def pipeline():
@@ -140,7 +140,7 @@ def test_the_workflows_pass_argos_linter_and_schema(tmp_path):
     documents = {
         "pipeline": yaml.safe_load(pipeline().to_yaml()),
         "dag": dag_with_hostile_text()[0],
-        "by-hand": yaml.safe_load(YAML_WORKFLOW),
+        "by-hand": by_hand(),
         "library": LIBRARY,
     }
     for name, document in documents.items():
@@ -194,9 +194,10 @@ def test_users_text_reaches_the_pod_as_text(start, sandbox, launcher):
 
 
 def test_the_workflow_template_submits_and_deletes(start, api, namespace, launcher):
-    workflow = start(yaml.safe_load(YAML_WORKFLOW))
+    workflow = start(by_hand())
     outputs = workflow.run("serve").outputs
     assert outputs["run"].startswith("serve-") and outputs["phase"] == "Running"
+    assert launcher.get(outputs["run"]).status().gpus == 16
     env = env_of(pods_of(api, namespace, outputs["run"])[0])
     assert (env["A"], env["B"]) == ("$$$$", "$$$$ $$(LAUNCHER_FILL_1)")  # escaped for the kubelet
     workflow.run("delete")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.support import ROOT
+from e2e.support import FULL, ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
@@ -35,7 +35,8 @@ def script_of(page):
         elif language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", body)):
             body = f"_Path({named[1]!r}).write_text({body!r})"
         elif language != "python":
-            assert language not in ("bash", "shell", "py"), f"{page}: use sh or python"
+            elsewhere = (page.name, language) == ("argo.md", "yaml")  # test_argo.py runs it
+            assert language == "text" or elsewhere, f"{page}: use sh, python, text or named yaml"
             continue
         first, code = text.count("\n", 0, block.start(3)), body.splitlines()
         lines[first : first + len(code)] = code
@@ -63,6 +64,13 @@ def test_snippets_run(page, sandbox, cli, tmp_path):
     finally:
         if (tmp_path / "launcher" / "sandbox").exists():
             cli("sandbox", "down")
+
+
+@pytest.mark.skipif(not FULL, reason="set LAUNCHER_E2E_FULL=1: it starts a sandbox of its own")
+def test_make_demo_reaches_running():
+    command = ["make", "demo", "--old-file=.venv/installed", f"BIN={Path(sys.executable).parent}"]
+    shown = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "deepseek-r1  Running  20/20 pods ready" in shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
