@@ -16,7 +16,7 @@ EXAMPLE = "examples/deepseek_r1.py"
 with Launcher.sandbox(racks=1, domain_mode="barrier") as launcher:
     status = launcher.submit(load(DOCS.parent / EXAMPLE)).status()
 
-console = Console(record=True, width=84, file=io.StringIO(), color_system="256")
+console = Console(record=True, width=80, file=io.StringIO(), color_system="256")
 console.print(f"[dim]$[/] launcher submit {EXAMPLE} --sandbox\n", highlight=False)
 show(status, console)
 svg = console.export_svg(title="launcher", theme=MONOKAI, unique_id="launch")

@@ -3,6 +3,7 @@
 import pytest
 
 from e2e import support
+from e2e.diagnosis.observer import Observer
 from e2e.standins import coscheduling, kai, volcano
 from e2e.standins.coscheduling import Coscheduling
 from e2e.standins.kai import Kai
@@ -20,25 +21,8 @@ from launcher.sandbox.autoscalers import Pool
 
 
 @pytest.fixture
-def cause(api, namespace, monkeypatch):
-    """Waits until the first finding has that code. `later` moves the clock on, in seconds."""
-
-    def first(subject, code, later=0):
-        def found():
-            now = api.now() + later
-            with monkeypatch.context() as patch:
-                patch.setattr(api, "now", lambda: now)
-                seen[:] = why(api, namespace, subject).findings
-            return seen and seen[0].code == code
-
-        seen = []
-        try:
-            wait_until(found)
-        except pytest.fail.Exception:
-            pytest.fail(f"wanted {code}, got {seen}")
-        return seen[0]
-
-    return first
+def cause(sandbox, namespace):
+    return Observer(sandbox.kubeconfig, namespace).first
 
 
 def with_annotations(job, annotations):
@@ -72,7 +56,7 @@ def test_incident_3_control_a_gang_with_a_volume_never_gets_its_nodes(
     assert "6 pods" in finding.cause and "room for 2, which is 4 short" in finding.cause
     assert "sees only" in finding.cause
     assert "optimistic" not in str(finding.to_dict())
-    assert support.events(api, namespace, "FailedScheduling")[0]["message"].endswith("PostFilter.")
+    wait_until(lambda: "optimistic" in str(support.events(api, namespace, "FailedScheduling")))
     stays(lambda: not bound_pods(api, namespace) and len(sandbox.nodes()) == 3 + 2, seconds=2)
 
 

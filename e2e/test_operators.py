@@ -9,6 +9,7 @@ import math
 import pytest
 
 from e2e import contract
+from e2e.diagnosis.observer import Observer
 from e2e.standins.dynamo import Dynamo
 from e2e.standins.grove import Grove
 from e2e.standins.jobset import JobSet
@@ -40,24 +41,13 @@ QUIET = {"timeout": 120, "on_event": lambda event: None}
 
 
 @pytest.fixture
-def cause(api, namespace):
-    """The first finding of `launcher why`, once it has that code. `later` moves the clock on."""
+def observer(sandbox, namespace):
+    return Observer(sandbox.kubeconfig, namespace)
 
-    def first(subject, code, later=0):
-        def look():
-            with pytest.MonkeyPatch.context() as clock:
-                clock.setattr(api, "now", lambda now=api.now: now() + later)
-                seen[:] = why(api, namespace, subject).findings
-            return seen and seen[0].code == code
 
-        seen = []
-        try:
-            wait_until(look, timeout=60)
-        except pytest.fail.Exception:
-            pytest.fail(f"expected {code} first, got {seen}")
-        return seen[0]
-
-    return first
+@pytest.fixture
+def cause(observer):
+    return observer.first
 
 
 class EveryRuntime:
@@ -213,7 +203,7 @@ class TestGrove(EveryRuntime):
         assert not why(api, namespace, "podcliqueset/r1").findings
 
     def test_f9_gated_for_a_base_gang_that_does_not_exist(
-        self, sandbox, stacks, api, namespace, cause
+        self, sandbox, stacks, api, namespace, observer, cause
     ):
         stacks.use(Grove(loses_base_gangs=True))
         sandbox.add_rack("a", 4)
@@ -227,6 +217,7 @@ class TestGrove(EveryRuntime):
             s in finding.cause for s in (operators.GROVE_GATE, "Grove's", "PodGang model-0,")
         )
         assert len(finding.subjects) == 4
+        assert observer.codes("podcliqueset/model", later=210) == ["gang-missing"]
 
     def test_an_error_that_the_operator_reports(self, installed, api, namespace, cause):
         made = api.create(clique_set("model", namespace, {"decode": (1, 1)}))

@@ -112,6 +112,8 @@ def running(name, began, **options):
         (3, running("peer", 0), [("crash-loop", False)]),
         (4, pod("peer"), []),
         (4, running("peer", 70), []),
+        (4, running("peer", 55), []),
+        (4, running("peer", 20), [("crash-loop", False)]),
         (6, pod("peer"), [("crash-loop", True)]),
         (3, crashing("peer", 3, 65), [("crash-loop", False)]),
     ],

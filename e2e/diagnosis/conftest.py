@@ -1,48 +1,8 @@
 import pytest
 
+from e2e.diagnosis.observer import Observer
 from e2e.support import wait_until
-from launcher.cluster.api import Api
-from launcher.inspect import why
 from launcher.kube import kinds
-
-
-class Observer(Api):
-    """Asks `why`, if need be as though it were `later` seconds from now."""
-
-    def __init__(self, kubeconfig, namespace):
-        super().__init__(kubeconfig)
-        self.asks_in = namespace
-        self.later = 0
-
-    def now(self):
-        return super().now() + self.later
-
-    def ask(self, subject, later=0):
-        self.later = later
-        return why(self, self.asks_in, subject)
-
-    def codes(self, subject, later=0):
-        return [finding.code for finding in self.ask(subject, later).findings]
-
-    def finds(self, subject, code, *words, later=0, waiting_helps=True):
-        """Wait until the only finding has that code, and says all the words."""
-        seen = []
-
-        def found():
-            seen[:] = self.ask(subject, later).findings
-            return (
-                [(f.code, f.waiting_helps) for f in seen] == [(code, waiting_helps)]
-                and all(word in str(seen[0]) for word in words)
-                and seen[0]
-            )
-
-        try:
-            return wait_until(found, f"{code} {words}")
-        except pytest.fail.Exception as failure:
-            raise AssertionError(f"{failure}\nlast seen: {seen}") from None
-
-    def finds_nothing(self, subject, later=0):
-        wait_until(lambda: not self.codes(subject, later))
 
 
 @pytest.fixture

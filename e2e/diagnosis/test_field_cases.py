@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from e2e.runs import NEVER, quiet
 from e2e.standins.webhooks import Hook, has_label
-from e2e.support import FULL, bound_pods, pod, rack_of, ready_pods, stays, wait_until
+from e2e.support import FULL, bound_pods, events, pod, rack_of, ready_pods, stays, wait_until
 from launcher import Phase, Refused, RunFailed, Training
 from launcher.cluster.api import Api
 from launcher.diagnose import domains
@@ -58,7 +59,7 @@ def submit(launcher):
         started = []
         yield lambda workload: started.append(Launch(pool, launcher, workload)) or started[-1]
         if not all(launch.future.done() for launch in started):
-            launcher.delete("train", timeout=60, on_event=lambda event: None)
+            launcher.delete("train", timeout=60, on_event=quiet)
 
 
 def uids(api, kind, namespace):
@@ -96,10 +97,12 @@ def test_f3b_a_daemon_that_never_turns_ready_is_named(sandbox, launcher, submit,
     launch.succeeds()
 
 
-def test_f4_success_waits_for_the_slower_daemon(sandbox, api, namespace, launcher, submit):
+def test_f4_success_waits_for_the_slower_daemon_and_a_restart_keeps_the_domain(
+    sandbox, api, namespace, launcher, submit
+):
     sandbox.add_rack("a", 2)
     stall = sandbox.stall_daemon("a-02")
-    launch = submit(workers(2))
+    launch = submit(workers(2, restarts=1))
     wait_until(lambda: ready_pods(api, namespace))
     domain = uids(api, kinds.COMPUTE_DOMAIN, namespace)
 
@@ -110,7 +113,13 @@ def test_f4_success_waits_for_the_slower_daemon(sandbox, api, namespace, launche
     launch.succeeds()
     assert [d.ready_nodes for d in launch.events[-1].status.domains] == [2]
     assert launch.codes == set()
+
+    first = uids(api, kinds.POD, namespace)
+    run = launcher.submit(workers(2, restarts=1), until="Succeeded", wait=False, on_event=quiet)
+    api.delete(ready_pods(api, namespace)[0])
+    wait_until(lambda: len({p["metadata"]["uid"] for p in ready_pods(api, namespace)} - first) == 2)
     assert uids(api, kinds.COMPUTE_DOMAIN, namespace) == domain
+    run.delete(on_event=quiet)
 
 
 def test_f5_free_gpus_are_no_fit_for_pods_that_each_need_a_channel(
@@ -184,6 +193,33 @@ def test_f7_only_launchers_gate_goes(sandbox, api, namespace, submit, webhook_se
 
     for each in pods:
         api.patch(kinds.POD, name_of(each), namespace, {"spec": {"schedulingGates": None}})
+    launch.succeeds()
+
+
+def test_f13_a_job_that_gets_half_the_quota_backs_off_entirely(sandbox, api, namespace, submit):
+    """The rival is pods made by hand as a senior launch's would be, so the split is certain."""
+    sandbox.add_rack("a", 8)
+    hard = {"requests.nvidia.com/gpu": "16"}
+    api.create(kinds.RESOURCE_QUOTA.new("gpus", namespace, spec={"hard": hard}))
+    wait_until(lambda: api.get(kinds.RESOURCE_QUOTA, "gpus", namespace)["status"])
+    slow = sandbox.configure(template=NEVER)
+    launch = submit(workers(4, timing={"gang_grace": "1h", "retry_pause": 0.1}))
+    wait_until(lambda: api.list(kinds.COMPUTE_DOMAIN, namespace))
+    rivals = [
+        pod(f"senior-{n}", namespace, gate=labels.GATE, labels={labels.RUN: "senior"})
+        for n in range(2)
+    ]
+    for rival in rivals:
+        rival["metadata"]["annotations"] = {labels.SUBMITTED: "1"}
+    rivals = [api.create(rival) for rival in rivals]
+    sandbox.clear(slow)
+
+    wait_until(lambda: events(api, namespace, "FailedCreate"))
+    wait_until(lambda: not api.list(kinds.POD, namespace, labels=f"{labels.RUN}=train"))
+    launch.reports("quota-full", "gpus")
+
+    for rival in rivals:
+        api.delete(rival)
     launch.succeeds()
 
 

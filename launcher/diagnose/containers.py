@@ -21,6 +21,7 @@ _MISSING_KEY = re.compile(r"couldn't find key (\S{1,253}) in (Secret|ConfigMap) 
 _MISSING_SURE_AFTER = 15.0  # an operator may be just about to make it
 _LOOP_AT_RESTARTS = 3
 _LOOP_DESPITE_PEERS_AT_RESTARTS = 6
+_LISTENS_WITHIN = 120.0
 _EXIT_HINTS = {
     126: " (the command is not executable)",
     127: " (the command was not found)",
@@ -218,16 +219,22 @@ def _ran_without(exit: Exit, peers: list[Obj]) -> bool:
     for peer in peers:
         if (own := last_exit(peer)) and own.restarts >= _LOOP_AT_RESTARTS:
             continue
-        firsts = [status for status in container_statuses(peer) if not status.get("restartCount")]
-        times = [dig(status, "state", "running", "startedAt") for status in firsts]
+        if phase_of(peer) == "Pending" or _listening_from(peer) > began > 0:
+            return True
         # A router may give up on workers that are loading, as often as it takes.
         if is_frontend and _role(peer) != "frontend":
-            if not is_ready(peer):
+            ready_since = parse_time(condition(peer, "Ready").get("lastTransitionTime"))
+            if not is_ready(peer) or ready_since > began > 0:
                 return True
-            times.append(condition(peer, "Ready").get("lastTransitionTime"))
-        if phase_of(peer) == "Pending" or max(map(parse_time, times), default=0) > began > 0:
-            return True
     return False
+
+
+def _listening_from(peer: Obj) -> float:
+    """After a slow pull its peers have used up their restarts, so it gets time to open its port."""
+    firsts = [status for status in container_statuses(peer) if not status.get("restartCount")]
+    starts = [parse_time(dig(status, "state", "running", "startedAt")) for status in firsts]
+    start = max(starts, default=0.0)
+    return start + min(start - scheduled_at(peer), _LISTENS_WITHIN)
 
 
 def last_exit(pod: Obj) -> Exit | None:
