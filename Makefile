@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Each has a sandbox of its own. One more than two cores keeps them busy while tests wait.
+WORKERS ?= 3
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -7,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/launcher submit examples/deepseek_r1.py --sandbox
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from e2e import support
 from e2e.chaos import invariants
-from e2e.chaos.process import Process
+from e2e.chaos.process import BLOCKED, Process
 from e2e.chaos.proxy import Proxy
 from e2e.chaos.story import HARMS, RACK_SIZE, Act
 from e2e.runs import live_pods
@@ -126,9 +126,16 @@ class Play:
         stopped = {"node-lost", "job-interrupted"}
         stopped = stopped if harmed and isinstance(self._workload, Training) else set()
         excused |= {"run-not-found"} if "delete-record" in harmed and verb == "submit" else set()
+        if self.story.mode == "barrier" and "lose-node" in harmed:
+            stopped |= {BLOCKED}
         self.violations += [f"{verb} ended with {e}" for e in set(endings) - excused - stopped]
         if harmed or "ok" not in endings:
             again = self._attempt(verb, argument, Act())
+            if BLOCKED in stopped and BLOCKED in again:
+                self._note("the node is brought back, as the finding advises", BLOCKED)
+                self._restore_nodes()
+                stopped.remove(BLOCKED)
+                again = self._attempt(verb, argument, Act())
             endings += again
             self.violations += [f"{verb} resumed to {e}" for e in set(again) - {"ok"} - stopped]
         self.ended[verb] = endings

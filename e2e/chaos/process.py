@@ -16,6 +16,9 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["pytest", "kubernetes", "launcher.client", __name__])
 _starting = threading.Lock()
 _TIMEOUT = 90
+_BLOCKED = "domain still counts that node"
+BLOCKED = "blocked"
+"""How a submit ends once it says that only a person can mend its barrier domain."""
 
 
 class Process:
@@ -72,6 +75,8 @@ def _call(ending, kubeconfig, namespace, verb, argument, skew):
     def note(event):
         if event.message:
             told.append(event.message)
+        if verb == "submit" and any(_BLOCKED in f.cause for f in event.status.findings):
+            raise LauncherError("Its user has read the finding, and interrupts.", code=BLOCKED)
 
     try:
         launcher = Launcher(kubeconfig=kubeconfig, namespace=namespace)

@@ -99,6 +99,15 @@ def test_a_delete_by_label_spares_a_run_that_starts_meanwhile(
     assert list(invariants.after_launch(api, namespace, service())) == []
 
 
+def test_deleting_again_does_not_wait_for_a_lost_nodes_pod(sandbox, api, namespace, launcher):
+    sandbox.add_rack("a", 4)
+    launcher.submit(service(termination_grace=1, timing={"terminating_grace": 1}), on_event=quiet)
+    sandbox.lose_node(live_pods(api, namespace)[0]["spec"]["nodeName"])
+    assert launcher.delete("svc", on_event=quiet)
+    assert launcher.delete("svc", timeout=60, on_event=quiet) is False
+    assert len(api.list(kinds.POD, namespace)) == 1
+
+
 def test_a_record_that_goes_before_it_is_watched_is_missed(session, api, namespace):
     start(session, service(), replacing=False, owner=None)
     api.delete(api.get(kinds.CONFIG_MAP, "launcher-svc", namespace))

@@ -89,7 +89,8 @@ def converge(turn: Turn, managed: Collection[Kind], owner: Obj, renders: Renders
 
     if launch.outcome in ("Succeeded", "Failed"):
         # A finished job stays, for its logs, and so does the runtime that a TrainJob refers to.
-        over = {name for (_, name), obj in ours.items() if has_succeeded(obj) or has_failed(obj)}
+        jobs = (obj for obj in ours.values() if labels.PLACEHOLDER not in labels_of(obj))
+        over = {name_of(obj) for obj in jobs if has_succeeded(obj) or has_failed(obj)}
         made = turn.runtime.creates(launch.choices)
         wanted.update((kind, name) for kind, name in ours if kind in made and name in over)
     elif not launch.outcome:

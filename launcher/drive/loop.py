@@ -33,10 +33,8 @@ _DRIVER_LOOK_SECONDS = 5.0
 @dataclass(frozen=True)
 class Step:
     turn: Turn
-    quiet: bool
-    """The cluster matches the launch, and nothing is waiting to be written."""
     clean: bool
-    """Nor is anything that was removed still on its way out."""
+    """The cluster matches the launch, with nothing being written or still on its way out."""
 
 
 class Pace:
@@ -132,7 +130,7 @@ class Loop:
         )
         if leased and not (settled or record.launch.outcome or self._lease.hold()):
             turn = observe(record.launch, turn.snapshot, self.findings, turn.now)
-            return Step(turn, idle, idle and not writes.remains)
+            return Step(turn, idle and not writes.remains)
         if _takes_pods_away(record.launch, turn.launch):
             session.refresh(turn.snapshot)
             snapshot = session.snapshot(record.launch)
@@ -143,10 +141,9 @@ class Loop:
         if changed or any(action.verb == "delete" for action in new.values()):
             session.observer.changed.set()
             if not session.write(record, turn.launch):
-                return Step(session.look(), False, False)
+                return Step(session.look(), False)
         self._writer.send(new)
-        quiet = not (changed or writes.actions or self._writer.busy)
-        return Step(turn, quiet, quiet and not writes.remains)
+        return Step(turn, not (changed or writes.actions or writes.remains or self._writer.busy))
 
     def _decide(self, record: Record, decider: Decider) -> tuple[Turn, Writes]:
         session = self._session

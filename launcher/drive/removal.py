@@ -80,9 +80,18 @@ def sweep(session: Session, deadline: float, uid: str | None) -> bool:
     last = [kinds.COMPUTE_DOMAIN, kinds.VOLUME_CLAIM, kinds.CONFIG_MAP]
     first = [kind for kind in _every_kind(session) if kind not in last]
     found = False
+    domains = [kinds.COMPUTE_DOMAIN] if kinds.COMPUTE_DOMAIN in session.observer.served else []
+
+    def patience() -> float:
+        """A pod that outlasts its own grace is waited for only for the sake of its domain."""
+        standing = (
+            d for d in _still_there(api, namespace, domains, selector) if not is_deleting(d)
+        )
+        return Timing().terminating_grace if any(standing) else 0.0
+
     for stage in ([*first, kinds.POD], last):
         served = [kind for kind in stage if kind in session.observer.served]
-        while left := _still_there(api, namespace, served, selector):
+        while left := _still_there(api, namespace, served, selector, patience()):
             if record_uid(session) not in (None, uid):
                 return found
             found = True
@@ -103,8 +112,10 @@ def _every_kind(session: Session) -> list[Kind]:
     return [kinds.SERVICE, *(versions[key] for key in made if key in versions)]
 
 
-def _still_there(api: Api, namespace: str, wanted: list[Kind], selector: str) -> list[Obj]:
-    overdue = api.now() - Timing().terminating_grace
+def _still_there(
+    api: Api, namespace: str, wanted: list[Kind], selector: str, patience: float = 0.0
+) -> list[Obj]:
+    overdue = api.now() - patience
     return [
         obj
         for kind in dict.fromkeys(wanted)

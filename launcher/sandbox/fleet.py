@@ -13,7 +13,7 @@ from launcher.kube.objects import annotations_of, dig, labels_of, name_of
 from launcher.kube.pods import Occupant, node_of
 from launcher.kube.resources import GPU
 from launcher.sandbox import hardware
-from launcher.sandbox.cleanup import delete_all, force_delete
+from launcher.sandbox.cleanup import collect_orphans, delete_all, force_delete
 from launcher.sandbox.settings import OTHER_TEAM
 from launcher.sandbox.waiting import in_parallel, wait_for
 
@@ -103,7 +103,7 @@ class Fleet:
 
         def vacated() -> bool:
             pods = [pod for pod in self._bound_pods() if node_of(pod) in doomed]
-            force_delete(api, pods)
+            collect_orphans(api, pods)
             return not pods and not any(
                 device["pool"] in doomed
                 for claim in api.list(kinds.RESOURCE_CLAIM)
