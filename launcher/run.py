@@ -17,8 +17,6 @@ from launcher.plan.launch import Launch
 from launcher.render import names
 from launcher.status import Diagnosis, Event, Phase, Status
 
-_ENDED = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED)
-
 
 def showing(on_event: OnEvent | None) -> contextlib.AbstractContextManager[OnEvent]:
     return display.progress() if on_event is None else contextlib.nullcontext(on_event)
@@ -58,7 +56,7 @@ class Run:
         """What keeps the run from running, root cause first."""
         status = self.status()
         summary = f"{status.phase}: {status.ready} of {status.pods} pods are ready."
-        if status.phase in _ENDED:
+        if status.phase in goals.ENDED:
             summary = f"{status.phase}."
         return Diagnosis(f"run/{self.name}", self.namespace, summary, status.findings)
 
@@ -71,7 +69,7 @@ class Run:
                 progress.show(status)
                 while events:
                     yield events.pop()
-                if status.phase in _ENDED:
+                if status.phase in goals.ENDED:
                     return
 
     def wait(
@@ -181,7 +179,7 @@ class Run:
 
     def _is_over(self) -> bool:
         try:
-            return self.status().phase in _ENDED
+            return self.status().phase in goals.ENDED
         except RunNotFound:
             return True
 

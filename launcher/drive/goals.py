@@ -19,7 +19,7 @@ from launcher.status import Phase, Status
 
 Timeout = float | str | None
 
-_ENDED = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED)
+ENDED = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED)
 _WITHDRAW_SECONDS = 120
 
 
@@ -55,8 +55,8 @@ class Goal:
     def is_decided(self, turn: Turn) -> bool:
         """Whether more waiting would not change the answer."""
         launch, phase = turn.launch, phase_of(turn)
-        if phase in _ENDED or self.until == Phase.SUCCEEDED:
-            return phase in _ENDED
+        if phase in ENDED or self.until == Phase.SUCCEEDED:
+            return phase in ENDED
         if phase == Phase.DEGRADED:
             parked = any(gang.parked for gang in launch.gangs.values())
             return is_settled(turn) and (parked or not self.require_all)
