@@ -15,6 +15,7 @@ from launcher.kube import kinds
 from launcher.kube.pods import is_ready
 from launcher.spec.document import from_document
 
+_TIMEOUT = 300
 requests = Counter()
 
 
@@ -47,7 +48,7 @@ def floor(kubeconfig, namespace, payload):
     Mirror(api, kinds.POD, namespace, keep=is_ready, on_change=note).start()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(api.create, payload["objects"]))
-    done.wait()
+    assert done.wait(_TIMEOUT)
     return {"seconds": time.monotonic() - started}
 
 
@@ -59,7 +60,9 @@ def submit(kubeconfig, namespace, payload):
     Api(kubeconfig)  # as for the floor, importing the client is not on the clock
     events = []
     started, cpu = time.monotonic(), time.process_time()
-    launcher.submit(workload, on_event=lambda event: events.append(event.status.phase))
+    launcher.submit(
+        workload, timeout=_TIMEOUT, on_event=lambda event: events.append(event.status.phase)
+    )
     assert events[-1] == "Running"
     return {
         "seconds": time.monotonic() - started,

@@ -7,14 +7,7 @@ from launcher import Launcher
 
 
 def one_rack(options):
-    launches, floors = [], []
-    with cluster(0) as sandbox:
-        for run in range(options.runs):
-            for results, measure in ((floors, _floor), (launches, submit)):
-                sandbox.reset()
-                sandbox.add_rack("r000")
-                namespace = sandbox.add_namespace(f"{measure.__name__.strip('_')}-{run}")
-                results.append(measure(sandbox, namespace, serving(1)))
+    launches, floors = _in_turn(1, serving(1), options.runs)
     ours, floor = _medians(launches, floors)
     yield (
         "submit → Running, 1 rack",
@@ -32,11 +25,7 @@ def whole_fleet(options):
         ("serving", serving(racks), 4 * racks),
         ("training", training(racks), racks),
     ):
-        launches, floors = [], []
-        for _ in range(options.runs):
-            for results, measure in ((floors, _floor), (launches, submit)):
-                with cluster(racks) as sandbox:
-                    results.append(measure(sandbox, "default", workload))
+        launches, floors = _in_turn(racks, workload, options.runs)
         ours, floor = _medians(launches, floors)
         cpu = median(launch["cpu"] for launch in launches)
         yield (
@@ -47,6 +36,16 @@ def whole_fleet(options):
             ours <= 1.25 * floor,
         )
         yield _requests(f"{racks} racks, {kind}", launches, racks, replicas)
+
+
+def _in_turn(racks, workload, runs):
+    """Each on a fresh sandbox, alternating, so that drift in the machine hits both alike."""
+    launches, floors = [], []
+    for _ in range(runs):
+        for results, measure in ((floors, _floor), (launches, submit)):
+            with cluster(racks) as sandbox:
+                results.append(measure(sandbox, "default", workload))
+    return launches, floors
 
 
 def _floor(sandbox, namespace, workload):

@@ -30,36 +30,33 @@ print(time.monotonic())
 
 
 def measure(options):
-    with cluster(0) as sandbox:
+    def each(trial):
+        for _ in range(options.runs):
+            with cluster(1) as sandbox:
+                yield trial(sandbox, "default")
 
-        def each(trial):
-            for run in range(options.runs):
-                sandbox.reset()
-                sandbox.add_rack("r000")
-                yield trial(sandbox, sandbox.add_namespace(f"{trial.__name__.strip('_')}-{run}"))
+    lift = median(each(_lift)) * 1000
+    yield (
+        "base gang bound → first scaled gate lifted",
+        f"{lift:.0f} ms",
+        "",
+        "≤ 100 ms",
+        lift <= 100,
+    )
+    shown = median(each(_fault))
+    yield "fault appears → finding shown", f"{shown:.2f} s", "", "≤ 2 s", shown <= 2
 
-        lift = median(each(_lift)) * 1000
-        yield (
-            "base gang bound → first scaled gate lifted",
-            f"{lift:.0f} ms",
-            "",
-            "≤ 100 ms",
-            lift <= 100,
-        )
-        shown = median(each(_fault))
-        yield "fault appears → finding shown", f"{shown:.2f} s", "", "≤ 2 s", shown <= 2
+    def _notice(sandbox, namespace):
+        return _noticing(sandbox, namespace, peers(options.peers) / "python")
 
-        def _notice(sandbox, namespace):
-            return _noticing(sandbox, namespace, peers(options.peers) / "python")
-
-        ours, sdk = map(median, zip(*each(_notice), strict=True))
-        yield (
-            "last pod Ready → `run.wait()` returns",
-            f"{ours:.2f} s",
-            f"{sdk:.2f} s",
-            "≤ the Kubeflow SDK",
-            ours <= sdk,
-        )
+    ours, sdk = map(median, zip(*each(_notice), strict=True))
+    yield (
+        "last pod Ready → `run.wait()` returns",
+        f"{ours:.2f} s",
+        f"{sdk:.2f} s",
+        "≤ the Kubeflow SDK",
+        ours <= sdk,
+    )
 
 
 def _lift(sandbox, namespace):
