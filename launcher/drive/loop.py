@@ -27,6 +27,7 @@ Decider = Callable[[Launch, Snapshot, Sequence[Finding], float], Turn]
 OnEvent = Callable[[Event], object]
 
 _IDLE_SECONDS = (0.2, 1.0)
+_LONGEST_BREATH = 0.8
 _DRIVER_LOOK_SECONDS = 5.0
 
 
@@ -75,7 +76,7 @@ class Loop:
         self._lease = Lease(session.api, record)
         self._writer = Writer(session.api, record.launch.key, session.observer.changed)
         self._renders = Renders()
-        self._reporting = Pace(0.1)
+        self._reporting = Pace(0.05)
         self._outage: float | None = None
 
     def steps(self, decider: Decider = decide, *, leased: bool = True) -> Iterator[Step]:
@@ -205,6 +206,6 @@ def _check_connection(session: Session, since: float | None) -> float | None:
 def _rest(session: Session, cost: float) -> None:
     """Wait for a change. Costly turns are spaced out, so a burst of events makes one decision."""
     shortest, longest = _IDLE_SECONDS
-    breath = min(cost * 4, 0.5) if cost > 0.005 else 0.0
+    breath = min(cost * cost * 250, _LONGEST_BREATH)  # 25 ms after a turn of 10, 400 after 40
     time.sleep(breath)
-    session.observer.changed.wait(min(max(cost * 50, shortest), longest) - min(breath, shortest))
+    session.observer.changed.wait(min(max(cost * 50, shortest), longest) - breath)

@@ -34,7 +34,6 @@ def conclude(turn: Turn, job: Training) -> None:
     owners, pods = _current(turn, turn.runtime.creates(launch.choices)), turn.roll.current(launch)
     stranded = [pod for r in launch.replicas.values() for pod in turn.roll.of(r).stranded]
     failed = next(filter(has_failed, owners), None)
-    culprit = first_failure(pods)
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
         end(launch, "Succeeded")
     elif failed and (late := [o for o in _family(turn) if "DeadlineExceeded" in _reasons(o)]):
@@ -47,7 +46,7 @@ def conclude(turn: Turn, job: Training) -> None:
         _disrupted(turn, job, _interrupted(evicted), [], free=turn.scheduler.queues)
     elif failed and _queue_evicted(turn, failed):
         _disrupted(turn, job, _interrupted(failed), [], free=True)
-    elif failed and culprit:
+    elif failed and (culprit := first_failure(pods)):
         end(launch, "Failed", job_failed(culprit))
     elif failed:
         _disrupted(turn, job, _interrupted(failed), [])

@@ -54,7 +54,7 @@ def pack(racks: dict[str, Capacity], want: Mix, least: Mix, weights: Mix) -> dic
 
 def _pack(stock: Counter[Capacity], want: Mix, least: Mix, weights: Mix) -> Picks | None:
     left, spare, picks = want, stock.copy(), Picks()
-    while spare and any(left) and not _is_small(spare, left):
+    while spare and any(left) and not _is_worth_searching(spare, left):
         capacity, mix = _next_pick(spare, left, weights)
         if any(mix):
             picks.append((capacity, mix))
@@ -69,9 +69,10 @@ def _pack(stock: Counter[Capacity], want: Mix, least: Mix, weights: Mix) -> Pick
     return _tightened(_evened(picks) or picks, stock, weights)
 
 
-def _is_small(stock: Counter[Capacity], want: Mix) -> bool:
+def _is_worth_searching(stock: Counter[Capacity], want: Mix) -> bool:
     states = (want[0] + 1) * (want[1] + 1)
-    if states > _EXACT_STEPS:
+    nothing_to_choose = len(stock) == 1 and not want[1]
+    if nothing_to_choose or states > _EXACT_STEPS:
         return False
     choices = sum(
         min(count, sum(want)) * sum(j + 1 for _, j in capacity.fullest(want))
