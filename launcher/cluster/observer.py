@@ -44,7 +44,8 @@ class Observer:
         """Add the run's objects of the `own` kinds, all of the `others`, and the fleet."""
         new: dict[object, Mirror[Any] | None] = {}
         for kind in own:
-            new[kind] = self._mirror(kind, trimmed, labels=self._own)
+            keep = _own_pod if kind == kinds.POD else trimmed
+            new[kind] = self._mirror(kind, keep, labels=self._own)
         for kind in others:
             if kind == kinds.EVENT:
                 new[kind] = self._mirror(kind, self._event, fields=_NOT_ROUTINE, urgent=False)
@@ -128,6 +129,13 @@ class Observer:
         about = event.get("involvedObject") or {}
         ours = self._stem in about.get("name", "") or about.get("kind") == kinds.VOLUME_CLAIM.name
         return trimmed(event) if ours else None
+
+
+def _own_pod(pod: Obj) -> Obj:
+    """No decision reads the env, which is much of a pod."""
+    for container in pod["spec"]["containers"]:
+        container.pop("env", None)
+    return trimmed(pod)
 
 
 def _channel(resource_slice: Obj) -> str | None:
