@@ -308,3 +308,24 @@ def test_the_rbac_grants_what_launcher_asks_for_and_no_more(rbac, sandbox, names
     used |= {(group, resource, "get") for group, resource, verb in used if verb == "create"}
     for_placeholders = ("batch", "jobs", "patch")
     assert {right for right in granted - used if right[0] != WORKFLOW.group} == {for_placeholders}
+
+
+@pytest.mark.parametrize("ending", ["deadline", "deletion"])
+def test_a_step_signalled_as_its_workflow_ends_deletes_its_run(
+    start, api, namespace, launcher, ending
+):
+    workflow = start(steps_of(train=JOB))
+    train = workflow.start("train")
+    wait_until(lambda: train.outputs()["phase"] == "Running")
+    overdue = {
+        "spec": {"activeDeadlineSeconds": 1},
+        "status": {"startedAt": "2020-01-01T00:00:00Z"},
+    }
+    held = {"metadata": {"finalizers": ["example.com/hold"]}}  # or the collector would do it
+    name = name_of(workflow.workflow)
+    api.patch(WORKFLOW, name, namespace, overdue if ending == "deadline" else held)
+    if ending == "deletion":
+        api.delete(workflow.workflow)
+    train.process.terminate()
+    workflow.finish("train", train, expect=143)
+    assert run_names(launcher) == set()

@@ -136,3 +136,10 @@ def test_the_manual_lists_the_rights_that_each_stack_adds(part):
     manage, read = (set(re.findall("`(.*?)`", row[cell] if row else "")) for cell in (1, 2))
     assert manage == resources(part.creates(choices))
     assert read == resources([*part.reads, *part.observes(choices)]) - manage
+
+
+@pytest.mark.parametrize(("code", "retried"), [(1, False), (2, False), (75, True), (143, True)])
+def test_which_exit_codes_are_retried(code, retried):
+    clauses = built()["submit"]["retryStrategy"]["expression"].split(" && ")
+    excluded = [re.fullmatch(r'lastRetry\.exitCode != "(\d+)"', clause)[1] for clause in clauses]
+    assert (str(code) not in excluded) == retried

@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+from launcher.argo.packing import pack, unpack
 from launcher.errors import InvalidInput
 from launcher.spec.document import from_document, to_document
 from launcher.spec.load import load
@@ -302,3 +303,54 @@ def test_packages_are_installed_over_those_of_the_image(tmp_path, script, run):
         "workdir='.', packages=['--no-index --find-links .', 'extra']",
     )
     assert run(workload).endswith("\n42")
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {".gitignore": "/*\n!src/\n*.pem\n"},
+        {".gitignore": "*\n!*/\n!*.py\n"},
+        {".gitignore": "*.pem\n", "src/.gitignore": "!conf/\n"},
+        {".gitignore": "src/**\n!src/**/\n!src/conf/*.py\n"},
+    ],
+)
+def test_a_negated_folder_frees_nothing_inside_it(tmp_path, rules):
+    names = ["top.py", "src/a.py", "src/.env", "src/conf/b.py", "src/conf/key.pem"]
+    write(tmp_path, dict.fromkeys(names, "") | rules)
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    listing = ["git", "ls-files", "--others", "--exclude-standard"]
+    expected = set(subprocess.check_output(listing, cwd=tmp_path, text=True).split())
+    assert read_folder(str(tmp_path)).entries.keys() == expected - {"src/.env"}
+
+
+def test_a_workdir_that_is_itself_ignored_keeps_the_other_rules(tmp_path):
+    files = {".git/HEAD": "", ".gitignore": "scratch/\n*.pem\n"}
+    write(tmp_path, files | {"scratch/one/a.py": "", "scratch/one/key.pem": ""})
+    assert list(read_folder(str(tmp_path / "scratch/one")).entries) == ["a.py"]
+
+
+def test_a_dataclass_arrives_with_the_values_that_it_had(script, run):
+    source = """
+        import dataclasses, threading
+
+        @dataclasses.dataclass
+        class Config:
+            rate: int = 1
+            def __post_init__(self):
+                self.rate *= 2
+                self.lock = threading.Lock()
+
+        CONFIG = Config(3)
+        CONFIG.run_id = "seven"
+
+        def train(): print(CONFIG.rate, CONFIG.run_id, CONFIG.lock.locked())
+    """
+    assert run(script(source)) == "6 seven False"
+
+
+def test_a_filled_path_is_a_path_and_an_unknown_type_is_refused(script, run):
+    source = "import datetime, pathlib\ndef train(out, day): print(out.name)"
+    job = script(source, "args={'out': pathlib.Path('/a'), 'day': datetime.date(2026, 1, 1)}")
+    assert run(unpack(pack(job, ["args.out"])[0], [], "t"), LAUNCHER_ARG_out="/ckpt/b") == "b"
+    with pytest.raises(InvalidInput, match=r"args\.day is a date"):
+        pack(job, ["args.day"])

@@ -8,6 +8,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from launcher.errors import InvalidInput
 from launcher.spec.base import first_unknown_field
@@ -89,6 +90,13 @@ def _with_argument_from_env(job: Training, name: str) -> tuple[Training, str]:
     arguments = job.args if isinstance(job.args, dict) else {}
     variable = f"LAUNCHER_ARG_{name}"
     value, example = Call(os.getenv, variable), arguments.get(name)
-    if not isinstance(example, str | None):
-        value = Call(type(example) if type(example) in (int, float) else json.loads, value)
+    if isinstance(example, PurePath) or type(example) is float:
+        value = Call(type(example), value)
+    elif type(example) in (int, bool, list, dict):
+        value = Call(json.loads, value)
+    elif example is not None and type(example) is not str:
+        raise InvalidInput(
+            f"fill: args.{name} is a {type(example).__name__}, which a step cannot make from "
+            "text. Pass it as text, and convert it in the function."
+        )
     return job.model_copy(update={"args": arguments | {name: value}}), f"env.{variable}"

@@ -75,7 +75,24 @@ class Expressions:
             return f"{inner(kind)}({inner(value.value)})"
         maker, arguments, keywords = _recipe(value)
         spread = [f"**{inner(keywords)}"] if keywords else []
-        return f"{inner(maker)}({', '.join([*map(inner, arguments), *spread])})"
+        made = f"{inner(maker)}({', '.join([*map(inner, arguments), *spread])})"
+        is_users = dataclasses.is_dataclass(value) and kind is not Call
+        if is_users and (state := self._state(value, keywords, inner)):
+            put = f"{inner(object)}.__setattr__(o, *item)"
+            return f"(lambda o, s: ([{put} for item in s], o)[1])({made}, [{', '.join(state)}])"
+        return made
+
+    def _state(self, value: Any, given: dict[str, Any], inner: Callable[[Any], str]) -> list[str]:
+        """What a dataclass's constructor would change again, or would not set."""
+        own = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+        derives, state = hasattr(value, "__post_init__"), []
+        for name, held in (own | getattr(value, "__dict__", {})).items():
+            try:
+                state += [inner((name, held))] if derives or name not in given else []
+            except Unshippable:
+                if not derives:  # otherwise __post_init__ is left to make it in the pod
+                    raise
+        return state
 
 
 def _recipe(value: Any) -> tuple[Any, Iterable[Any], dict[str, Any]]:

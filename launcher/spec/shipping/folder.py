@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
 from launcher.errors import InvalidInput
 from launcher.spec.textfile import decode, printable, read_bytes
@@ -28,7 +28,8 @@ LEFT_OUT = (
     ".DS_Store",
 )
 
-_Rules = Sequence[tuple[Path, GitIgnoreSpec]]
+_Rules = Sequence[tuple[Path, str, Pattern]]
+"""The folder of each .gitignore line, its text without `!`, and its pattern. The last decides."""
 
 
 @dataclass(frozen=True)
@@ -112,27 +113,41 @@ def _inherited_rules(root: Path) -> _Rules:
     rules = [*_read_rules(chain[top], ".git/info/exclude")]
     for folder in reversed(chain[1 : top + 1]):
         rules += _read_rules(folder, ".gitignore")
-    kept = [rule for rule in rules if rule[0] == root or not _is_ignored(root, [rule])]
-    return [(root, GitIgnoreSpec.from_lines(LEFT_OUT)), *kept]
+    kept = [rule for rule in rules if rule[0] == root or not _covers(rule[2], root, rule[0])]
+    return [*_parse_rules(root, LEFT_OUT), *kept]
 
 
 def _read_rules(folder: Path, name: str) -> _Rules:
     path = folder / name
     if not os.path.isfile(path):
         return []
-    lines = []
-    for line in decode(read_bytes(path), printable(str(path))).split("\n"):
+    return _parse_rules(folder, decode(read_bytes(path), printable(str(path))).split("\n"))
+
+
+def _parse_rules(folder: Path, lines: Sequence[str]) -> _Rules:
+    rules = []
+    for line in lines:
         with contextlib.suppress(ValueError):  # git too skips a malformed pattern
-            GitIgnoreSpec.from_lines([line])
-            lines.append(line)
-    return [(folder, GitIgnoreSpec.from_lines(lines))]
+            for pattern in GitIgnoreSpec.from_lines([line]).patterns:
+                if pattern.include is not None:
+                    rules.append((folder, line.strip().removeprefix("!"), pattern))
+    return rules
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
-    """The nearest .gitignore with an opinion decides."""
+    """As in git, a line speaks only of the path that it names: `!src/` frees nothing inside."""
     slash = "/" if os.path.isdir(path) else ""
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + slash).include
-        if verdict is not None:
-            return verdict
+    for folder, line, pattern in reversed(rules):
+        text = line.rstrip("/")
+        if text != line and not slash:
+            continue
+        name = path.relative_to(folder).as_posix() if "/" in text else path.name
+        if pattern.match_file(name + slash) and (
+            "/" not in text or text.endswith("**") or not _covers(pattern, path.parent, folder)
+        ):
+            return bool(pattern.include)
     return False
+
+
+def _covers(pattern: Pattern, inner: Path, folder: Path) -> bool:
+    return inner != folder and bool(pattern.match_file(f"{inner.relative_to(folder).as_posix()}/"))

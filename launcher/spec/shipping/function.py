@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from launcher.errors import InvalidInput
+from launcher.spec.pyfile import MODULE_NAME
 from launcher.spec.shipping.definitions import Definition, find_definition, has_lazy_annotations
 from launcher.spec.shipping.expressions import Expressions, Unshippable
 from launcher.spec.shipping.folder import Folder
@@ -144,6 +145,11 @@ class _Script:
         return None
 
     def _import(self, module: str) -> str:
+        if module in ("__main__", MODULE_NAME):
+            raise Unshippable(
+                "from the notebook or script, while the function is from a module. Move it into "
+                "that module, or define the function beside it."
+            )
         if not self._modules.can_import(module):
             raise Unshippable(
                 f"from your own module {module}, which is not shipped. Set `workdir` to the "
