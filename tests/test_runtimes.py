@@ -112,3 +112,22 @@ def test_an_untested_pairing_is_refused(runtime, scheduler):
     make = service if "Disaggregated" in RUNTIMES[runtime].runs else job
     with pytest.raises(Refused, match=f"{scheduler} scheduler is not tested with {runtime}"):
         Launcher().plan(make(runtime=runtime, scheduler=scheduler), fleet=Fleet(racks=11))
+
+
+def test_env_that_overrides_ours_comes_after_what_it_refers_to():
+    env = [{"name": "MINE", "value": "a"}, {"name": "PET_MASTER_ADDR", "value": "$(MINE)"}]
+    patch = {"spec": {"containers": [{"name": "main", "env": env}]}}
+    (made,) = rendered(job(nodes=2, segment=2, runtime="native", pod_patch=patch), "Job")
+    assert made["spec"]["template"]["spec"]["containers"][0]["env"][-2:] == env
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"service_account": "r1"}, "take over the service account"),
+        ({"decode": Role(nodes=2, leader_patch={"metadata": {"labels": {"a": "b"}}})}, "leader_"),
+    ],
+)
+def test_dynamo_refuses_what_its_operator_would_spoil(fields, words):
+    with pytest.raises(Refused, match=words):
+        rendered(service(runtime="dynamo", **fields), "DynamoGraphDeployment")

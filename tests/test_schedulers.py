@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
+from launcher.drive.prepare import prepare
 from launcher.kube import gangs, kinds, labels
 from launcher.kube.gangs import KUEUE
 from launcher.kube.kinds import Kind
@@ -23,13 +24,17 @@ def service(**fields):
     return Disaggregated(name="s", image="i:1", **sizes | fields)
 
 
-def choose(workload, *objects, served=(), hidden=()):
+def surveyed(workload, *objects, served=(), hidden=()):
     """On two racks with these objects. Every kind that is served can be read, unless `hidden`."""
     survey = survey_of(Fleet(racks=2), "team", workload)
     served = {*survey.served, *served, *map(Kind.of, objects), *hidden}
     readable = {k: [obj for obj in objects if Kind.of(obj) == k] for k in served - {*hidden}}
     snapshot = replace(survey.snapshot, objects=readable)
-    survey = replace(survey, snapshot=snapshot, served=served, offline=False)
+    return replace(survey, snapshot=snapshot, served=served, offline=False)
+
+
+def choose(workload, *objects, **options):
+    survey = surveyed(workload, *objects, **options)
     return choose_stack(workload, read_fleet(workload, survey, can_grow=False), survey)
 
 
@@ -209,3 +214,24 @@ def test_kai_gets_the_queue_and_the_priority_from_the_top_owner():
     assert grove["spec"]["template"]["priorityClassName"] == "high"
     assert dynamo["metadata"]["annotations"] == {"nvidia.com/kai-scheduler-queue": "q"}
     assert dynamo["spec"]["priorityClassName"] == "high"
+
+
+def test_auto_does_not_go_round_a_queue_that_is_too_small():
+    small = kueue("default", quota={"nominalQuota": 8})
+    assert refusal(job(), *small).code == "queue-too-small"
+
+
+def test_a_rendered_job_is_one_kueue_workload_or_is_refused():
+    def render(queue):
+        segments = job(nodes=36, segment=18, scheduler="kueue", runtime="native")
+        return prepare(segments, "j", surveyed(segments, *queue))[1].manifests(pin=True)
+
+    assert [obj["spec"]["parallelism"] for obj in render(kueue()) if obj["kind"] == "Job"] == [36]
+    with pytest.raises(Refused, match="never admits two Jobs together"):
+        render(kueue(level=None))
+
+
+def test_a_roles_priority_class_reaches_volcanos_group():
+    workload = service(scheduler="volcano", decode=Role(nodes=2, priority_class="high"))
+    base, *_ = (o for o in Launcher().render(workload, fleet=Fleet()) if o["kind"] == "PodGroup")
+    assert base["spec"]["priorityClassName"] == "high"

@@ -18,6 +18,7 @@ from launcher.importers.placement import (
     looks_like_channel,
     slice_size,
     top_mark,
+    whole_job_topology,
 )
 from launcher.importers.readers import read_layouts
 from launcher.importers.waits import Census, cycle_findings, gang_findings
@@ -27,7 +28,7 @@ from launcher.kube.objects import dig
 from launcher.spec.base import suggest
 from launcher.spec.textfile import FilePath, printable
 
-_RACK_LABEL = re.compile("clique|rack|nvl|subblock|hostname")
+_RACK_LABEL = re.compile("clique|(?<![a-z])rack|nvl|subblock|hostname")
 _WIDER_THAN_A_RACK = re.compile(r"zone|region|datacenter|(?<!sub)block")
 _RACK_RULES = {
     "DynamoGraphDeployment": "a `topologyConstraint` with `packDomain: rack`",
@@ -87,11 +88,11 @@ def _kept_in_a_rack(census: Census, layout: Layout, group: Group) -> bool:
             for rule in (terms[0].get("matchExpressions", ()) if len(terms) == 1 else ())
             if rule.get("operator") == "In" and len(rule.get("values", ())) == 1
         ]
-        pod_group = census.pod_group(part)
+        network = (found := census.pod_group(part)) and found.at("spec", "networkTopology")
         return (
             any(key and not _WIDER_THAN_A_RACK.search(key) for key in keys)
             or any(_RACK_LABEL.search(key) for key in fixed)
-            or bool(pod_group and pod_group.at("spec", "networkTopology"))
+            or bool(network and network["mode"].peek() != "soft")
         )
 
     on_gpus = [part for part in group.parts if part.gpus or _claims_channel(census, part)]
@@ -113,6 +114,8 @@ def _size(
             subjects=subjects,
         )
     nodes = _nodes(census, group, node_gpus)
+    if layout.training and (key := whole_job_topology(layout, group)):
+        nodes *= 1 if _WIDER_THAN_A_RACK.search(key) else group.replicas
     if nodes > rack_nodes and (not layout.training or _kept_in_a_rack(census, layout, group)):
         unit = "segment" if layout.training else "replica"
         yield Finding(

@@ -49,6 +49,13 @@ def top_mark(layout: Layout, key: str) -> Node:
     return metadata.at("labels", key) or metadata.at("annotations", key)
 
 
+def whole_job_topology(layout: Layout, group: Group) -> str:
+    """The level within which KAI or Kueue keeps all of a job, however many Jobs it has."""
+    part = group.parts[-1]
+    by_kueue = "" if slice_size(part) else part.mark(REQUIRED_TOPOLOGY)
+    return top_mark(layout, KAI_TOPOLOGY).peek() or by_kueue
+
+
 def looks_like_channel(template: str) -> bool:
     return bool(_CHANNEL_NAME.search(template))
 
@@ -57,6 +64,7 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
     """Take placement out of the layout's pod templates, and give it as workload fields."""
     fields: dict[str, Any] = {}
     workers = [group for group in layout.groups if group.role != "frontend"]
+    undivided = layout.training and whole_job_topology(layout, workers[0])
     rules = [[t for t in g.parts[-1].affinity_terms if t["topologyKey"] == CLIQUE] for g in workers]
     if rules and rules[0] and all(rule == rules[0] for rule in rules):
         per_replica = any("matchLabelKeys" in term for term in rules[0])
@@ -78,7 +86,7 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
     if layout.training and workers[0].replicas > 1:
         fields.setdefault("segment", workers[0].pods)
         fields.pop("placement", None)
-    elif layout.training and workers[0].together:
+    if undivided or (layout.training and workers[0].replicas == 1 and workers[0].together):
         fields["placement"] = "one-rack"
     return fields
 

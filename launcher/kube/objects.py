@@ -114,6 +114,8 @@ def _merge_items(old: list[Any], new: list[Any], key: str, keep_removals: bool) 
         if item.get("$patch") == "delete" and not keep_removals:
             items.pop(item[key], None)
         elif "value" in item or "valueFrom" in item:
+            if "$(" in str(item.get("value")):
+                items.pop(item[key], None)  # it must come after what it refers to
             items[item[key]] = item  # an env entry takes one or the other, never both
         else:
             items[item[key]] = merge(items.get(item[key], {}), item, keep_removals=keep_removals)

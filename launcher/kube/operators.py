@@ -6,7 +6,6 @@ from launcher.kube.kinds import Kind
 
 LWS = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet")
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
-LWS_GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
 LWS_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 
@@ -25,11 +24,9 @@ GROVE_NAME_LIMIT = 45
 
 DYNAMO_ALPHA = Kind("nvidia.com/v1alpha1", "DynamoGraphDeployment")
 DYNAMO_BETA = Kind("nvidia.com/v1beta1", "DynamoGraphDeployment")
-DYNAMO_NAME = "nvidia.com/dynamo-graph-deployment-name"
 
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet")
 JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
-JOB_SET_JOB_KEY = "jobset.sigs.k8s.io/job-key"
 JOB_SET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 
 TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob")

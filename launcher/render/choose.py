@@ -24,6 +24,8 @@ def choose_stack(workload: AnyWorkload, choices: Choices, survey: Survey) -> Cho
     for runtime, scheduler in _pairings(workload, survey):
         chosen = _try(workload, choices, survey, runtime, scheduler)
         if isinstance(chosen, Finding):
+            if chosen.code == "queue-too-small":
+                raise Refused(findings=[chosen])  # the next choice would go round the site's quota
             passed_over[f"{runtime.name} with the {scheduler.name} scheduler"] = chosen
             continue
         notes = [

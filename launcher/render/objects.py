@@ -10,6 +10,7 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
 from launcher.plan.choices import Choices
 from launcher.plan.launch import Gang, Launch, Replica
+from launcher.plan.shapes import TRAINER
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
@@ -112,7 +113,9 @@ def gang_view(
         extra = scheduler.pod_patch(view, replica, ranks)
         return pod_template(launch, gang, replica, ranks, extra, gated=held and not standalone)
 
-    view = GangView(launch, gang, members, template, standalone)
+    pinned_at_release = not standalone and launch.choices.placer != "affinity"
+    sliced = TRAINER in launch.shapes and scheduler.places_by_index(launch)
+    view = GangView(launch, gang, members, template, pinned_at_release or sliced)
     return view
 
 

@@ -59,7 +59,8 @@ class GangView:
     None stands for every segment of a training job at once: launcher then adds the rack and the
     replica label to each pod, by its completion index, as it lifts the gate.
     """
-    standalone: bool = False
+    one_job: bool = True
+    """Whether a job's segments can share a template: someone will place each pod by its index."""
     """For `launcher render`: nobody will lift a gate."""
 
 

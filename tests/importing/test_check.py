@@ -2,6 +2,7 @@ import pytest
 
 from launcher.importers import check_manifest
 from launcher.importers.check import check
+from launcher.importers.convert import convert
 from tests.importing.samples import OWN, edited, label, upstream
 
 POD_GROUP = """
@@ -198,3 +199,13 @@ def test_start_orders_that_go_round():
 )
 def test_upstream_manifests(name, codes):
     assert [finding.code for finding in check_manifest(upstream(name))] == codes
+
+
+def test_a_rule_for_the_whole_jobset_counts_all_its_jobs():
+    rule = (
+        "alpha.jobset.sigs.k8s.io/exclusive-topology",
+        "kai.scheduler/topology-required-placement",
+    )
+    assert "20 nodes" in only(edited("jobset", rule, (": 3\n", ": 10\n")), "never-fits").cause
+    job = convert(edited("jobset", rule)).workload
+    assert (job.placement, job.segment, job.nodes) == ("one-rack", 3, 6)

@@ -69,6 +69,9 @@ def read_jobs(layout: Layout, spec: Node, metadata: Node) -> None:
             group.parts[0].created_after.append(after)
     if restarts := spec.at("failurePolicy", "maxRestarts").count(0):
         layout.fields["restarts"] = restarts
+        layout.notes.append(
+            "`restarts` covers lost nodes and evictions; unlike maxRestarts, not the job's errors."
+        )
     if len(layout.groups) > 1:
         names = ", ".join(group.name for group in layout.groups[:8])
         layout.refusals.append(

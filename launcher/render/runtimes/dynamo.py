@@ -126,6 +126,12 @@ def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> I
             f"takes {MAX_COMPONENTS}.",
             f"Split the run, or {elsewhere}",
         )
+    accounts = {spec.get("serviceAccountName") for shape in shapes for spec in shape.pod_specs}
+    if workload.name and workload.name in accounts:
+        yield common.unsupported(
+            f"Grove would take over the service account {workload.name}, as it has the run's name.",
+            "Give the workload another name.",
+        )
     for shape in (shape for shape in shapes if shape.pods > 1):
         if shape.role == "frontend" or "frontend" not in workload.roles:
             yield common.unsupported(
@@ -133,7 +139,7 @@ def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> I
                 "frontend of one node.",
                 f"Give the workload such a frontend, or {elsewhere}",
             )
-        if len(shape.pod_specs) > 1:
+        if len(shape.pod_specs) > 1 or (shape.spec and shape.spec.leader_patch):
             yield common.unsupported(
                 f"Dynamo's operator makes all pods of {shape.role} from one template, so "
                 "`leader_patch` cannot apply.",

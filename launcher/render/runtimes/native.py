@@ -85,7 +85,7 @@ def _jobs(view: GangView) -> list[Obj]:
     size = launch.shapes[segments[0].role].pods
     if len(segments) == 1:
         return [build(name, name, segments[0], size, {})]
-    if not view.standalone and launch.choices.placer != "affinity":
+    if view.one_job:
         return [build(name, name, None, size * len(segments), {})]
     # Where pods cannot be pinned by index, each segment needs a template of its own.
     return [

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.gangs import KUEUE, kueue_kinds
@@ -82,6 +83,8 @@ class Kueue(Scheduler):
             refusals += checks.over_limit(workload, choices, f"ClusterQueue/{behind}", limit)
         if one_job and obstacle and (levels or aware):
             refusals.append(_cannot_pin(obstacle))
+        if one_job and obstacle and choices.placer == "affinity":
+            refusals.append(_several_jobs())
         refusals += _too_many_pod_sets(shapes, choices, places=not obstacle)
         version = next((k for k in self.requires if k in survey.served), self.requires[0])
         options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(workload, survey)
@@ -118,6 +121,8 @@ class Kueue(Scheduler):
     def adapt(self, view: GangView, obj: Obj) -> Obj:
         if obj["kind"] not in ("Job", "JobSet"):
             return obj
+        if obj["kind"] == "Job" and len(view.members) > 1 and not view.one_job:
+            raise Refused(findings=[_several_jobs()])
         queued = {"metadata": {"labels": _queue_labels(view.launch)}, "spec": {"suspend": True}}
         return merge(obj, queued)
 
@@ -236,6 +241,15 @@ def _cannot_pin(obstacle: str) -> Finding:
         "Kueue assigns this queue's pods to nodes itself, so launcher cannot pin the job's "
         f"segments, and Kueue cannot place them: {obstacle}.",
         "Leave `exclusive` out, and set `topology_key` to a level of the queue's Topology.",
+        False,
+    )
+
+
+def _several_jobs() -> Finding:
+    return Finding(
+        "unsupported-stack",
+        "Here each segment would be a Job of its own, and Kueue never admits two Jobs together.",
+        'Set `runtime="jobset"`, or use a queue whose Topology has the rack label.',
         False,
     )
 

@@ -67,8 +67,9 @@ class Volcano(Scheduler):
             "minMember": launch.pod_count(view.members),
             "queue": launch.choices.options[_QUEUE],
         }
-        if launch.workload.priority_class:
-            spec["priorityClassName"] = launch.workload.priority_class
+        classes = (launch.shapes[r.role].settings.priority_class for r in view.members)
+        if priority := launch.workload.priority_class or next(filter(None, classes), None):
+            spec["priorityClassName"] = priority
         if launch.choices.placer == "scheduler":
             spec |= _topology(view)
         return [VOLCANO_GROUP.new(names.of_gang(launch, view.gang), spec=spec)]
