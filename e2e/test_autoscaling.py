@@ -457,3 +457,26 @@ def test_scale_down_spares_a_run_but_not_the_control(
     assert (
         api.get(kinds.POD, name_of(ours), namespace)["metadata"]["uid"] == ours["metadata"]["uid"]
     )
+
+
+def test_a_base_replica_that_has_room_does_not_wait_for_anothers_nodes(
+    sandbox, api, namespace, launcher, autoscaler, progress
+):
+    sandbox.add_rack("a", 4)
+    sandbox.add_rack("b", 1)
+    roles = {"prefill": Role(nodes=1), "decode": Role(nodes=3)}
+    service = Disaggregated(name="s", image="worker:1", autoscaler="placeholders", **roles)
+    run = launcher.submit(service, on_event=progress)
+    autoscaler(boot=math.inf)
+
+    def prefill_racks():
+        return {rack_of(api, pod) for pod in ready_pods(api, namespace, f"{labels.ROLE}=prefill")}
+
+    with ThreadPoolExecutor() as pool:
+        scaling = pool.submit(run.scale, decode=2, on_event=progress, timeout=100)
+        wait_until(lambda: "nodes-coming" in progress)
+        (prefill,) = ready_pods(api, namespace, f"{labels.ROLE}=prefill")
+        sandbox.lose_node(prefill["spec"]["nodeName"])
+        wait_until(lambda: prefill_racks() == {"b"})
+        autoscaler()
+        assert scaling.result().phase == Phase.RUNNING

@@ -79,3 +79,17 @@ def test_gangs_that_share_a_barrier_domain_are_one_batch(sandbox, launcher):
     sandbox.add_rack("b", 2)
     run = launcher.submit(probed(prefill=5, max_starting=1), on_event=quiet)
     assert run.status().phase == "Running"
+
+
+def test_a_gang_that_quota_keeps_out_holds_no_slot(sandbox, api, namespace, launcher):
+    sandbox.add_rack("a", 3)
+    api.create(kinds.RESOURCE_QUOTA.new("pods", namespace, spec={"hard": {"pods": "3"}}))
+    wait_until(lambda: api.get(kinds.RESOURCE_QUOTA, "pods", namespace)["status"])
+    loading = sandbox.configure("svc-decode-*", ready=NEVER)
+    timing = Timing(gang_grace=2, retry_pause=0.1)
+    workload = probed(max_starting=1, release_on="ready", timing=timing)
+    run = launcher.submit(workload, wait=False, on_event=quiet)
+    reach(run, base="starting")
+    api.create(support.pod("neighbour", namespace, gpus=0))
+    sandbox.clear(loading)
+    assert run.wait(on_event=quiet, timeout=60).phase == "Degraded"

@@ -45,6 +45,7 @@ def test_a_service_from_dry_run_to_delete(cli, api, namespace):
 
     changed = ("submit", "--set", "prefill.replicas=1")
     assert "--replace" in cli(*changed, expect=1).stderr
+    assert "--replace" in cli(*changed, "--dry-run", expect=1).stderr
     assert data(cli, *changed, "--replace")["gpus"] == 12
     assert data(cli, "scale", "my-service", "--prefill", 3)["gpus"] == 20
 
@@ -63,15 +64,18 @@ def test_a_service_from_dry_run_to_delete(cli, api, namespace):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_the_run_and_says_how_to_go_on(sandbox, cli, api, namespace, number):
-    sandbox.configure("*-decode-*", ready=math.inf)
+    loading = sandbox.configure("*-decode-*", ready=math.inf)
     submit = cli.start("submit", "-o", "json")
     wait_until(lambda: len(bound_pods(api, namespace, "rack-launcher/role=decode")) == 2)
     submit.send_signal(number)
     out, err = submit.communicate()
     assert submit.returncode == 130
     assert "launcher delete my-service" in err and "Traceback" not in err
+    assert "launcher retry my-service" in err
     assert json.loads(out)["error"]["code"] == "interrupted"
     assert len(bound_pods(api, namespace, "rack-launcher/role=decode")) == 2
+    sandbox.clear(loading)
+    assert data(cli, "retry", "my-service")["phase"] == "Running"
 
 
 def test_a_timeout_is_worth_retrying_and_names_the_cause(sandbox, cli):

@@ -2,11 +2,12 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from e2e import support
-from e2e.runs import first_finding, live_pods, quiet, racks_of, service, training
+from e2e.runs import first_finding, live_pods, quiet, racks_of, service, training, uids
 from e2e.support import bound_pods, repeats, stays, unschedulable_pods, wait_until
 from launcher import Launcher, Timing
 from launcher.kube import kinds, labels
@@ -47,14 +48,29 @@ def test_control_two_plain_jobs_deadlock(sandbox, api, namespace):
     stays(lambda: all(len(bound_pods(api, namespace, f"app={n}")) < 12 for n in ("one", "two")))
 
 
+def run_in(sandbox, namespace):
+    launcher = Launcher(kubeconfig=sandbox.kubeconfig, namespace=namespace)
+    return launcher.list() and launcher.get("job")
+
+
+def running(runs):
+    return next((run for run in runs if run.status().phase == "Running"), None)
+
+
 def test_two_processes_racing_for_a_rack_both_finish(sandbox, api, new_namespace, cli, tmp_path):
     sandbox.add_rack("a", 18)
-    sandbox.configure(run=0.5)
     file = tmp_path / "job.json"
     file.write_text(json.dumps(to_document(training(nodes=12, timing=Timing()))))
     for _ in range(repeats(20, 1)):
         spaces = [new_namespace(), new_namespace()]
         racers = [cli.start("submit", file, "-n", n, "--until", "Succeeded") for n in spaces]
+        runs = [wait_until(partial(run_in, sandbox, space)) for space in spaces]
+        winner = wait_until(partial(running, runs))
+        (loser,) = [run for run in runs if run is not winner]
+        first_finding(loser, "rack-full")
+        assert not bound_pods(api, loser.namespace)
+        for space in spaces:
+            sandbox.finish(namespace=space)
         for racer in racers:
             _, said = racer.communicate()
             assert racer.returncode == 0, said
@@ -93,6 +109,15 @@ def test_the_junior_of_two_partly_placed_launches_gives_way(sandbox, api, namesp
     run.delete(on_event=quiet)
 
 
+def test_pods_behind_someone_elses_gate_are_left_to_wait(sandbox, api, namespace, launcher):
+    sandbox.add_rack("a", 2)
+    run = launcher.submit(held_back(timing=Timing(gang_grace=0.5)), wait=False, on_event=quiet)
+    waiting = released(api, namespace, 2)
+    stays(lambda: uids(live_pods(api, namespace)) == uids(waiting), seconds=3)
+    lift(api, namespace, waiting)
+    assert run.wait(on_event=quiet).phase == "Running"
+
+
 def test_a_rack_taken_midway_is_given_back_for_another(sandbox, api, namespace, launcher):
     sandbox.add_rack("a", 2)
     sandbox.add_rack("b", 18)
@@ -124,7 +149,7 @@ def test_quota_for_one_of_two_jobs_runs_them_in_turn(sandbox, api, namespace, la
 
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(submit, ["one", "two"]))
-    winner = wait_until(lambda: next((r for r in runs if r.status().phase == "Running"), None))
+    winner = wait_until(partial(running, runs))
     (loser,) = [run for run in runs if run is not winner]
     assert "gpus" in first_finding(loser, "quota-full").cause
     wait_until(lambda: not live_pods(api, namespace, run=loser.name))
@@ -132,8 +157,9 @@ def test_quota_for_one_of_two_jobs_runs_them_in_turn(sandbox, api, namespace, la
     assert [run.wait("Succeeded", on_event=quiet).phase for run in runs] == ["Succeeded"] * 2
 
 
-@pytest.mark.parametrize("workload", [service(prefill_nodes=2), training(nodes=6, segment=3)])
-def test_with_namespace_rights_alone_affinity_keeps_racks(workload, sandbox, api, namespace):
+@pytest.fixture
+def confined(sandbox, api, namespace):
+    """A launcher with every right in its namespace and none outside, beside two racks."""
     sandbox.add_rack("a", 6)
     sandbox.add_rack("b", 6)
     everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
@@ -141,11 +167,18 @@ def test_with_namespace_rights_alone_affinity_keeps_racks(workload, sandbox, api
     subject = {"kind": "ServiceAccount", "name": "default", "namespace": namespace}
     api.create(kinds.ROLE.new("own", namespace, rules=everything))
     api.create(kinds.ROLE_BINDING.new("own", namespace, roleRef=role, subjects=[subject]))
-    launcher = Launcher(
-        kubeconfig=sandbox.kubeconfig_for("default", namespace), namespace=namespace
-    )
+    return Launcher(kubeconfig=sandbox.kubeconfig_for("default", namespace), namespace=namespace)
 
-    status = launcher.submit(workload, on_event=quiet).status()
+
+def test_with_namespace_rights_alone_one_rack_holds_after_scaling(confined, api, namespace):
+    run = confined.submit(service(placement="one-rack"), on_event=quiet)
+    assert run.scale(prefill=4, on_event=quiet, timeout=60).ready == 6
+    assert len(racks_of(live_pods(api, namespace))) == len(run.status().domains) == 1
+
+
+@pytest.mark.parametrize("workload", [service(prefill_nodes=2), training(nodes=6, segment=3)])
+def test_with_namespace_rights_alone_affinity_keeps_racks(workload, confined, api, namespace):
+    status = confined.submit(workload, on_event=quiet).status()
     assert status.phase == "Running"
     assert any("may not read nodes" in note for note in status.notes)
     groups = {pod["metadata"]["labels"][labels.GROUP] for pod in live_pods(api, namespace)}

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -15,6 +16,7 @@ from e2e.standins.kueue.admission import WORKLOAD
 from e2e.standins.volcano import Volcano
 from e2e.support import bound_pods, rack_of, ready_pods, stays, wait_until
 from launcher import Disaggregated, Launcher, Phase, Role, Training, Volume
+from launcher.drive.session import Session
 from launcher.errors import Refused, RunFailed
 from launcher.kube import kinds, labels
 from launcher.kube.objects import holds, labels_of
@@ -210,9 +212,12 @@ def test_a_preempted_job_queues_again_and_spends_no_restart(
 ):
     stacks.use(*(running := [standin() for standin in standins]))
     sandbox.add_rack("a", 2)
-    ended, events = attached(job(**running[-1].prepare(namespace)), until=Phase.SUCCEEDED)
+    workload = job(start_deadline="1h", **running[-1].prepare(namespace))
+    ended, events = attached(workload, until=Phase.SUCCEEDED)
     wait_until(lambda: any(event.status.phase == Phase.RUNNING for event in events))
     before = uids(ready_pods(api, namespace))
+    with Session(api, namespace, workload.name) as session:  # as if it had run for hours
+        session.update(lambda launch: replace(launch, started=launch.started - 7200))
 
     running[-1].evict(namespace)
 

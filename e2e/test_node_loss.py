@@ -41,8 +41,9 @@ def test_on_a_full_rack_a_scaled_gang_gives_way_to_the_base(
     wait_until(lambda: domain_sizes(api, namespace) == [7 if mode == "barrier" else 9])
 
 
+@pytest.mark.parametrize("gang", ["base", "prefill-1"])
 def test_a_barrier_domain_is_made_again_around_a_node_lost_at_startup(
-    sandbox, api, namespace, launcher
+    gang, sandbox, api, namespace, launcher
 ):
     sandbox.set_driver("barrier")
     sandbox.add_rack("a", 5)
@@ -50,7 +51,7 @@ def test_a_barrier_domain_is_made_again_around_a_node_lost_at_startup(
     run = launcher.submit(service(), wait=False, on_event=quiet)
     reach(run, base="starting", prefill_1="starting")
     first = uids(live_pods(api, namespace, role="prefill"))
-    sandbox.lose_node(node_of_role(api, namespace, "decode"))
+    sandbox.lose_node(live_pods(api, namespace, gang=gang)[0]["spec"]["nodeName"])
     wait_until(lambda: uids(live_pods(api, namespace, role="prefill")) - first)
     sandbox.clear(loading)
     assert run.wait(on_event=quiet).phase == "Running"
@@ -77,6 +78,32 @@ def test_a_serving_run_keeps_its_healthy_replicas(mode, spare, sandbox, api, nam
     wait_until(lambda: run.status().phase == "Running")
     assert uids(live_pods(api, namespace, role="prefill")) == healthy
     assert domain_sizes(api, namespace) == [4]
+
+
+def test_a_run_that_came_up_with_nobody_attached_keeps_its_healthy_replicas(
+    sandbox, api, namespace, launcher
+):
+    sandbox.add_rack("a", 3)
+    loading = sandbox.configure(pull=NEVER)
+    workload = service(prefill=1, timing={"gang_grace": 2, "retry_pause": 0.1})
+
+    def leave_while_loading(event):
+        if event.status.phase == "Starting":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        launcher.submit(workload, on_event=leave_while_loading)
+    sandbox.clear(loading)
+    launcher.get("svc").wait(on_event=quiet)
+    healthy, came_up = uids(live_pods(api, namespace, role="prefill")), api.now()
+    sandbox.lose_node(node_of_role(api, namespace, "decode"))
+    wait_until(lambda: api.now() > came_up + 2)
+
+    run = launcher.submit(workload, wait=False, on_event=quiet)
+    wait_until(lambda: not live_pods(api, namespace, role="decode"))
+    sandbox.add_rack("a", 1)
+    assert run.wait(on_event=quiet).phase == "Running"
+    assert uids(live_pods(api, namespace, role="prefill")) == healthy
 
 
 def test_while_attached_a_replaced_rank_restarts_its_replica(sandbox, api, namespace, launcher):

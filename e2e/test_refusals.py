@@ -2,7 +2,8 @@
 
 import pytest
 
-from e2e.runs import contents, service, training
+from e2e.runs import contents, quiet, service, training
+from e2e.support import wait_until
 from launcher import Refused, Secret, Volume
 from launcher.kube import kinds
 
@@ -53,3 +54,19 @@ def test_a_misspelt_field_in_a_pod_patch_is_refused_by_strict_validation(sandbox
     sandbox.add_rack("a", 4)
     with pytest.raises(Refused, match=r"unknown field.*hostNetwrk"):
         launcher.preflight(service(pod_patch={"spec": {"hostNetwrk": True}}))
+
+
+def test_a_quota_on_other_objects_is_refused_or_named(sandbox, api, namespace, launcher):
+    sandbox.add_rack("a", 4)
+    hard = {"requests.storage": "100Gi", "services": "2"}
+    theirs = api.create(kinds.SERVICE.new("theirs", namespace, spec={"ports": [{"port": 80}]}))
+    api.create(kinds.RESOURCE_QUOTA.new("things", namespace, spec={"hard": hard}))
+    wait_until(lambda: api.get(kinds.RESOURCE_QUOTA, "things", namespace)["status"])
+    with pytest.raises(Refused, match=r"requests.storage=1Ti, but quota things allows .*100Gi"):
+        launcher.submit(service(volumes=[Volume(claim="v", mount="/v", size="1Ti")]))
+
+    seen = []
+    run = launcher.submit(service(), wait=False, on_event=lambda e: seen.extend(e.status.findings))
+    assert "services=1" in wait_until(lambda: [f for f in seen if f.code == "quota-full"])[0].cause
+    api.delete(theirs)
+    assert run.wait(on_event=quiet).phase == "Running"

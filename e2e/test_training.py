@@ -109,3 +109,16 @@ def test_the_cluster_enforces_the_time_limit(sandbox, api, namespace, launcher):
     assert failure.value.code == "time-limit"
     assert api.get(kinds.JOB, "job", namespace)["spec"]["activeDeadlineSeconds"] == 2
     assert not holding(api, namespace)
+
+
+def test_a_job_goes_back_to_a_node_that_it_lost_if_no_other_could_do(
+    sandbox, api, namespace, launcher
+):
+    sandbox.add_rack("a", 2)
+    job = training(restarts=1)
+    launcher.submit(job, on_event=quiet)
+    sandbox.lose_node("a-01")
+    run = launcher.submit(job, wait=False, on_event=quiet)
+    wait_until(lambda: not live_pods(api, namespace))
+    sandbox.restore_node("a-01")
+    assert run.wait(on_event=quiet).phase == "Running"

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 from launcher.cluster.api import Api
 from launcher.drive import goals, record
+from launcher.drive.changes import difference
 from launcher.drive.goals import Goal, Timeout
 from launcher.drive.listing import list_runs
 from launcher.drive.loop import OnEvent
 from launcher.drive.preflight import preflight
-from launcher.drive.prepare import prepare
+from launcher.drive.prepare import prepare, refuse
 from launcher.drive.preview import Preview
 from launcher.drive.session import Session
 from launcher.drive.start import name_for, start
 from launcher.drive.survey import take_survey
-from launcher.errors import InvalidInput, LauncherError
+from launcher.errors import InvalidInput, LauncherError, RunFailed, RunNotFound
 from launcher.plan.reading import survey_of
 from launcher.run import Run, showing
 from launcher.spec.fleet import Fleet
@@ -85,8 +86,12 @@ class Launcher:
         """
         return self._preview(workload, fleet).plan(0.0 if fleet else self._api.now())
 
-    def preflight(self, workload: AnyWorkload) -> Plan:
+    def preflight(self, workload: AnyWorkload, *, replace: bool = False) -> Plan:
         """The plan, after every check that a submit makes before it creates anything."""
+        workload = ship(require_workload(workload))
+        found = workload.name and record.read(self._api, self.namespace, workload.name)
+        if found and found.launch.outcome != "Deleting" and not replace:
+            refuse(difference(found.launch.workload, workload))
         preview = self._preview(workload, None)
         return preview.plan(self._api.now(), preflight(self._api, preview.launch).skipped)
 
@@ -193,6 +198,8 @@ def _drive_aside(
     with resources, shown as on_event:
         try:
             goals.drive(session, goal, on_event)
+        except RunFailed:
+            pass  # the run's status tells the same story to whoever asks
         except LauncherError as error:
-            # The run's status tells the same story to whoever asks.
-            logging.getLogger("launcher").info("%s", error)
+            level = logging.INFO if isinstance(error, RunNotFound) else logging.WARNING
+            logging.getLogger("launcher").log(level, "Stopped driving %s: %s", session.name, error)

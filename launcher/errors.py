@@ -62,7 +62,7 @@ class RunNotFound(LauncherError):
 
 
 class WaitTimeout(LauncherError):
-    """The caller's time ran out. Submitting again resumes the launch."""
+    """The caller's time ran out. `Run.retry` resumes the launch."""
 
     code = "timeout"
     retryable = True

@@ -42,7 +42,7 @@ def scale(name: str, timeout: float | None, form: str, **roles: int | None) -> N
 @click.argument("gangs", nargs=-1, metavar="[GANG]...")
 @_common
 def retry(name: str, gangs: tuple[str, ...], timeout: float | None, form: str) -> None:
-    """Try parked gangs again: those named, or all.
+    """Resume a launch, and try its parked gangs again: those named, or all.
 
     \b
     Example:

@@ -43,7 +43,7 @@ def status(name: str, watch: bool, form: str) -> None:
 def wait(name: str, until: str, form: str, **settings: Any) -> None:
     """Wait until a run is Running, or has Succeeded.
 
-    It only watches. To resume a launch that nobody is driving, submit it again.
+    It only watches. To resume a launch that nobody is driving, use `launcher retry`.
 
     \b
     Example:

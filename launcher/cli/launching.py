@@ -142,7 +142,7 @@ def submit(
     workload = options.read_workload(file, overrides)
     with temporary_sandbox(workload) if sandbox else options.connect() as launcher:
         if dry_run:
-            output.view(launcher.preflight(workload), form)
+            output.view(launcher.preflight(workload, replace=settings["replace"]), form)
             return
         with output.progress() as on_event:
             run = launcher.submit(workload, until=Phase(until), on_event=on_event, **settings)

@@ -56,6 +56,9 @@ class Api:
         manager: str = "launcher",
     ) -> None:
         self._credentials = Credentials(kubeconfig, context)
+        given = {"kubeconfig": kubeconfig, "context": context}
+        self.flags = tuple(f"--{name}={value}" for name, value in given.items() if value)
+        """What a printed command needs to reach this cluster."""
         self._throttle = Throttle(rate)
         self._manager = manager
         self._server_minus_monotonic: float | None = None

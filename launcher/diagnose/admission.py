@@ -15,7 +15,7 @@ from launcher.kube.pods import is_finished
 from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
 from launcher.words import count
 
-_QUOTA = re.compile(
+QUOTA_REFUSAL = re.compile(
     r"exceeded quota: ([^,]{1,253}), requested: (\S{1,999}), "
     r"used: (\S{1,999}), limited: (\S{1,999})"
 )
@@ -69,7 +69,7 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
     newest = max(map(created, pods), default=0.0)
     if newest > last_seen(event) or (lacking is None and newest == last_seen(event)):
         return None  # a pod has got through since
-    if match := _QUOTA.search(event.get("message", "")[:8000]):
+    if match := QUOTA_REFUSAL.search(event.get("message", "")[:8000]):
         return _quota(scene, owner, event, match, wanted or 1, lacking or 1)
     return refusal(scene, owner, event)
 

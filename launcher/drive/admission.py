@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from launcher.drive import capacity, slots
@@ -16,8 +17,15 @@ from launcher.plan.seating import Placement, place, seat
 
 
 def admit(turn: Turn) -> None:
+    launch, candidates = turn.launch, _waiting(turn)
+    _find_seats(turn, candidates)
+    for replica in candidates:
+        if not launch.replicas[replica.name].seat and launch.gangs[replica.gang].slot:
+            launch.put(replace(launch.gangs[replica.gang], slot=False))  # it is not starting
+
+
+def _find_seats(turn: Turn, candidates: list[Replica]) -> None:
     launch, now = turn.launch, turn.now
-    candidates = _waiting(turn)
     waiting, asked = _affordable(turn, candidates), capacity.asked_for(launch, candidates)
     # Placeholders show in the quota before their pods are seen. That must not end their request.
     outbid = len(waiting) < len(asked) and len(_place(turn, asked)) < len(asked)
@@ -31,17 +39,18 @@ def admit(turn: Turn) -> None:
     can_ask = launch.choices.autoscaler != "none" and launch.choices.placer != "affinity"
     placement = _place(turn, waiting) if turn.pins or can_ask else {}
     if can_ask and len(placement) < len(waiting):
-        if capacity.ask(launch, waiting, turn.snapshot, now):
+        if _is_mending(turn, placement):
+            capacity.ask(launch, [], turn.snapshot, now)  # placeholders would take its room
+        elif capacity.ask(launch, waiting, turn.snapshot, now):
             return
-        if not placement and _is_hopeless(turn, waiting):
+        elif not placement and _is_hopeless(turn, waiting):
             _give_up(turn)
             return
+    elif launch.avoid_nodes and turn.pins and not placement and _is_hopeless(turn, waiting):
+        launch.avoid_nodes = ()  # a node that once failed is better than none
     if not turn.pins:
         placement = place(launch, waiting, Floor.imagined(launch))
     seat(launch, placement, now, pinned=turn.pins)
-    for replica in waiting:
-        if replica.name not in placement and launch.gangs[replica.gang].slot:
-            launch.put(replace(launch.gangs[replica.gang], slot=False))  # it is not starting
 
 
 def _waiting(turn: Turn) -> list[Replica]:
@@ -52,6 +61,8 @@ def _waiting(turn: Turn) -> list[Replica]:
     eligible = slots.contenders(launch, turn.now)
     if BASE not in eligible and not launch.gangs[BASE].served:
         return []
+    if launch.choices.barrier and not launch.gangs[BASE].served:
+        eligible = slots.contenders(launch, math.inf)  # a domain that is made has no seat to spare
     return [replica for replica in waiting if replica.gang in eligible]
 
 
@@ -76,6 +87,16 @@ def _place(turn: Turn, waiting: list[Replica]) -> Placement:
     avoid = {launch.gangs[replica.gang].avoid_rack for replica in waiting}
     floor = turn.floor(seated, turn.is_coming)
     return place(launch, waiting, floor, [rack for rack in avoid if rack])
+
+
+def _is_mending(turn: Turn, placement: Placement) -> bool:
+    """Whether a base gang that has served has room for a replica that is not yet placed."""
+    if not (turn.pins and turn.launch.gangs[BASE].served):
+        return False
+    return any(
+        replica.name in placement or (replica.seat and not turn.roll.of(replica).is_bound)
+        for replica in turn.launch.members()[BASE]
+    )
 
 
 def _is_hopeless(turn: Turn, waiting: list[Replica]) -> bool:

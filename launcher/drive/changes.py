@@ -61,6 +61,8 @@ def succeeding(old: Launch, new: Launch) -> Launch:
         new,
         replicas={},
         gangs={},
+        # Trying again after a failure keeps its place among the launches that wait.
+        submitted=old.submitted if old.outcome == "Failed" else new.submitted,
         counter=old.counter,
         first_attempt=_next_attempt(old),
         earlier_kinds=tuple(sorted(earlier)),

@@ -18,7 +18,8 @@ from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.objects import labels_of
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.launch import BASE, Launch
+from launcher.plan.launch import BASE, Launch, Replica
+from launcher.plan.shapes import WORKER_ROLES
 from launcher.spec.workloads import Training
 
 _MILESTONES = 60
@@ -73,13 +74,32 @@ def _note_served(turn: Turn) -> None:
             if up and not replica.served:
                 launch.put(replace(replica, served=turn.now))
         gang = launch.gangs[name]
-        if not gang.served and all(launch.replicas[r.name].served for r in members):
+        if not gang.served and (
+            all(launch.replicas[r.name].served for r in members) or _served_unseen(turn, members)
+        ):
             slots.succeed(launch, gang)
+
+
+def _served_unseen(turn: Turn, members: Sequence[Replica]) -> bool:
+    """Whether a service's gang may have come up, and been damaged, while nobody drove it.
+
+    The signs: a worker that has long been Ready without our noting it, and every other replica
+    either up or harmed since.
+    """
+    launch = turn.launch
+    if isinstance(launch.workload, Training) or any(r.stage != "released" for r in members):
+        return False
+    up = [replica for replica in members if launch.replicas[replica.name].served]
+    news = (r for r in up if not r.served and r.role in WORKER_ROLES)
+    since = min((turn.roll.of(replica).last_ready for replica in news), default=turn.now)
+    return turn.now > since + launch.workload.timing.gang_grace and all(
+        turn.roll.of(replica).is_harmed_since(since) for replica in members if replica not in up
+    )
 
 
 def _enforce_deadline(turn: Turn) -> None:
     launch, limit = turn.launch, turn.launch.workload.start_deadline
-    has_run = launch.gangs[BASE].served or launch.restarts
+    has_run = launch.gangs[BASE].served or launch.has_run or launch.restarts
     if limit is None or has_run or turn.now < launch.started + limit:
         return
     waiting_for = turn.findings[0].cause if turn.findings else f"It was {activity_of(turn)}."

@@ -44,7 +44,7 @@ def no_driver(launch: Launch) -> Finding:
     return Finding(
         "no-driver",
         f"Nobody is driving {launch.name}, and it has replicas that are still to be started.",
-        "Submit the same workload again to resume it, or delete the run.",
+        f"Resume it with `launcher retry {launch.name}`, or delete it.",
         False,
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import shlex
 import time
 from dataclasses import dataclass, replace
 
@@ -143,7 +144,7 @@ def _after_timeout(goal: Goal, status: Status) -> Status:
     holding = f"Its {left} placed pods were left as they are." if left else "It holds no node."
     raise WaitTimeout(
         f"Timed out while {status.name} was {status.activity}.{why} {holding} "
-        "Submit it again to resume.",
+        f"To resume, run `launcher retry {status.name}`.",
         code="timeout",
         findings=status.findings,
     )
@@ -154,9 +155,9 @@ def _what_is_left(session: Session) -> str:
     pods = turn.roll.current(turn.launch)
     bound = sum(turn.roll.of(replica).bound for replica in turn.launch.replicas.values())
     asking = turn.launch.capacity and turn.launch.capacity.pods
+    which = shlex.join([session.name, "-n", session.namespace, *session.api.flags])
     return (
         f"{session.name} is left as it is ({phase_of(turn)}): {len(pods)} pods, {bound} of them on "
         f"nodes{', and a request for nodes' if asking else ''}. "
-        "Submit it again to resume, or remove it with "
-        f"`launcher delete {session.name} -n {session.namespace}`."
+        f"To resume, run `launcher retry {which}`; to remove it, `launcher delete {which}`."
     )

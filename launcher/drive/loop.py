@@ -104,7 +104,8 @@ class Loop:
     def status(self, turn: Turn) -> Status:
         # The record keeps no logs, but this process saw them before the pods went.
         logs = {finding.code: finding.log for finding in self.findings}
-        self.findings = [replace(f, log=f.log or logs.get(f.code, ())) for f in explain(turn)]
+        found = (*self._writer.refusals, *explain(turn))
+        self.findings = [replace(f, log=f.log or logs.get(f.code, ())) for f in found]
         return status_of(turn, self.findings, self._lease.holder)
 
     def finish(self, turn: Turn) -> Status:

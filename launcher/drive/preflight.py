@@ -9,11 +9,13 @@ from functools import partial
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
+from launcher.diagnose.admission import QUOTA_REFUSAL
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, dig, labels_of, merge, name_of, ref_of
+from launcher.kube.resources import parse_amounts
 from launcher.plan.launch import BASE, Launch
 from launcher.render import objects
 from launcher.render.stack import Ranks
@@ -85,6 +87,8 @@ def _checks(
     }
     for obj in (*objects.supporting(launch), *first.values()):
         yield ref_of(obj), partial(_check_object, api, launch, obj)
+    for claim in objects.volume_claims(launch):
+        yield ref_of(claim), partial(_check_claim, api, launch, claim)
 
 
 def _check_secret(api: Api, namespace: str, secret: Secret) -> Finding | None:
@@ -175,16 +179,38 @@ def _check_object(api: Api, launch: Launch, obj: Obj) -> Finding | None:
     return None
 
 
+def _check_claim(api: Api, launch: Launch, claim: Obj) -> Finding | None:
+    exists = api.get(kinds.VOLUME_CLAIM, name_of(claim), launch.namespace)
+    return None if exists else _check_object(api, launch, claim)
+
+
 def _refusal(what: str, error: ApiError, launch: Launch) -> Finding | None:
     if error.retryable or error.code in ("forbidden", "unauthorized") or not error.status:
         raise error
-    # Quota that is in use is waited for, and a gang scheduler's group is yet to be made.
-    if "exceeded quota" in str(error) or "podgroup" in str(error).lower().partition("denied")[2]:
-        return None
+    if over := over_quota(what, error):
+        return None if over.waiting_helps else over
+    if "podgroup" in str(error).lower().partition("denied")[2]:
+        return None  # a gang scheduler's group is yet to be made
     if error.status == 404 and "namespaces" in str(error):
         cause = f"Namespace {launch.namespace} does not exist."
         return Finding("admission-refused", cause, "Create it, or choose another with -n.", False)
     return admission_refused(what, error)
+
+
+def over_quota(what: str, error: ApiError) -> Finding | None:
+    if not (found := QUOTA_REFUSAL.search(str(error).rstrip("."))):
+        return None
+    quota, requested, used, limited = found.groups()
+    asked, limits = (
+        parse_amounts(dict(item.split("=") for item in text.split(",")))
+        for text in (requested, limited)
+    )
+    cause = f"{what} needs {requested}, but quota {quota} allows {limited}"
+    if any(amount > limits.get(name, amount) for name, amount in asked.items()):
+        fix = "Ask for less, or have the quota raised."
+        return Finding("quota-exceeded", f"{cause} in all.", fix, False)
+    fix = "It starts when the namespace has room in its quota."
+    return Finding("quota-full", f"{cause}, and {used} is in use.", fix, True)
 
 
 def admission_refused(what: str, error: ApiError) -> Finding:

@@ -64,7 +64,7 @@ def status_of(turn: Turn, findings: Sequence[Finding], driver: str | None) -> St
         kind=launch.workload.kind,
         phase=phase_of(turn),
         time=turn.now,
-        submitted=launch.submitted,
+        submitted=launch.started,
         pods=sum(gang.pods for gang in gangs),
         ready=sum(gang.ready for gang in gangs),
         gpus=sum(r.gpus for gang in gangs for r in gang.replicas),

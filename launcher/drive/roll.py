@@ -17,7 +17,7 @@ from launcher.kube.objects import (
     name_of,
     parse_time,
 )
-from launcher.kube.pods import is_finished, node_of, phase_of
+from launcher.kube.pods import container_statuses, is_finished, node_of, phase_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import Launch, Replica
 from launcher.render import names
@@ -54,6 +54,21 @@ class Turnout:
             condition(p, "PodScheduled").get("lastTransitionTime") for p in self.pods if node_of(p)
         )
         return max(map(parse_time, times), default=0.0)
+
+    @property
+    def last_ready(self) -> float:
+        times = (condition(pod, "Ready").get("lastTransitionTime") for pod in self.pods)
+        return max(map(parse_time, times), default=0.0)
+
+    def is_harmed_since(self, moment: float) -> bool:
+        """Whether a pod has lost its node, or has been made again or restarted since then."""
+        births = [pod["metadata"]["creationTimestamp"] for pod in self.pods]
+        deaths = [
+            dig(status, "lastState", "terminated", "finishedAt")
+            for pod in self.pods
+            for status in container_statuses(pod)
+        ]
+        return bool(self.stranded) or any(parse_time(time) > moment for time in births + deaths)
 
 
 class Roll:

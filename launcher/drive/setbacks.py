@@ -14,7 +14,7 @@ from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, parse_time, ref_of
-from launcher.kube.pods import Occupant, node_of
+from launcher.kube.pods import Occupant, gates_of, node_of
 from launcher.plan.launch import BASE, Replica
 from launcher.spec.workloads import Training
 from launcher.words import some
@@ -136,7 +136,9 @@ def _check_placement(turn: Turn, name: str, members: Sequence[Replica]) -> None:
     holding = any(turn.roll.of(replica).bound for replica in cohort)
     short = any(replica.stage == "held" for replica in members)
     # With nothing held, waiting costs nothing, unless our own pin keeps it from another rack.
-    if holding or short or (turn.pins and not (turn.scheduler.queues and _has_room(turn, members))):
+    pods = (pod for replica in members for pod in turn.roll.of(replica).pods)
+    in_line = turn.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
+    if holding or short or (turn.pins and not (in_line and _has_room(turn, members))):
         why = _gave_back(turn, name, members)
         unplaced = (r.seat for r in members if not turn.roll.of(r).is_bound)
         rack = next((seat.rack for seat in unplaced if seat and seat.rack), None)

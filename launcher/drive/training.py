@@ -163,6 +163,7 @@ def _disrupted(
 def _start_again(turn: Turn, why: Finding, nodes: list[str], cost: int) -> None:
     launch = turn.launch
     launch.restarts += cost + _operator_restarts(turn)
+    launch.has_run |= launch.gangs[BASE].served
     restart(launch, list(launch.replicas.values()), turn.now)
     launch.avoid_nodes = tuple(dict.fromkeys([*launch.avoid_nodes, *nodes]))
     # The new attempt has never been Ready, so it may be given back like any other.

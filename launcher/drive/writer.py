@@ -11,8 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
 from launcher.drive.converge import Action
-from launcher.drive.preflight import admission_refused, name_taken
+from launcher.drive.preflight import admission_refused, name_taken, over_quota
 from launcher.errors import Refused
+from launcher.findings import Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind
 from launcher.kube.objects import merge, name_of, ref_of
@@ -31,10 +32,13 @@ class Writer:
         self._api, self._run_key, self._wake = api, run_key, wake
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="launcher")
         self._sent: dict[_Key, Future[float]] = {}
+        self._over_quota: dict[_Key, Finding] = {}
 
     def new(self, actions: Iterable[Action]) -> dict[_Key, Action]:
         """Those of the actions that are not under way. Raises what an earlier one met."""
         wanted, now = {_key(action): action for action in actions}, time.monotonic()
+        for key in self._over_quota.copy().keys() - wanted.keys():
+            del self._over_quota[key]
         for key, sent in list(self._sent.items()):
             if key not in wanted and sent.cancel():
                 del self._sent[key]
@@ -47,6 +51,11 @@ class Writer:
             self._sent[key] = sent = self._pool.submit(self._perform, action)
             if action.verb != "lift":  # a pod's own event is the cue, and there are many
                 sent.add_done_callback(lambda _: self._wake.set())
+
+    @property
+    def refusals(self) -> list[Finding]:
+        """A quota that refuses our own create leaves no event, so only the writer knows of it."""
+        return list(self._over_quota.copy().values())[:1]
 
     @property
     def busy(self) -> bool:
@@ -88,7 +97,10 @@ class Writer:
             if not shared and (taken := name_taken(self._api, obj, self._run_key)):
                 raise Refused(findings=[taken])
             return
-        elif error.status == 404 or "exceeded quota" in str(error):
+        elif over := over_quota(ref_of(obj), error):
+            self._over_quota[_key(action)] = over
+            return
+        elif error.status == 404:
             return  # it waits for another object, such as a binding for its Role
         raise Refused(findings=[admission_refused(ref_of(obj), error)])
 

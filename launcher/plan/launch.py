@@ -128,7 +128,7 @@ class Launch:
     choices: Choices
     revision: str = "preview"
     submitted: float = 0.0
-    """The run's first submit, which gives its seniority."""
+    """Gives its seniority. A new revision resets it, unless the last one failed."""
     started: float = 0.0
     """When this revision began."""
     priority: int = 0
@@ -143,6 +143,8 @@ class Launch:
     earlier_kinds: tuple[tuple[str, str], ...] = ()
     """The API version and name of each kind that only a replaced revision created."""
     restarts: int = 0
+    has_run: bool = False
+    """An earlier attempt of the job was Running."""
     avoid_nodes: tuple[str, ...] = ()
     capacity: CapacityRequest | None = None
     outcome: Outcome | None = None

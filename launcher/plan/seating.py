@@ -16,6 +16,9 @@ from launcher.spec.workloads import Training
 Placement = dict[str, tuple[str | None, list[str]]]
 """By replica: its rack (None if it can run anywhere), and the node counted for each pod."""
 
+_MOST_HINTS = 1024
+"""In a run of more pods, the nodes' names could overfill the record."""
+
 
 def place(
     launch: Launch, replicas: Sequence[Replica], floor: Floor, avoid: Collection[str] = ()
@@ -34,9 +37,9 @@ def place(
     want = (len(queues[0]), len(queues[1]))
     base = (sum(r.gang == BASE for r in queues[0]), sum(r.gang == BASE for r in queues[1]))
 
-    seated = {
-        r.seat.rack or ANYWHERE for r in launch.replicas.values() if _holds_rack(r) and r.seat
-    }
+    # Where someone else picked the run's one rack, any of the floor's can stand for it.
+    unknown = min(floor.racks, default=ANYWHERE) if one_rack else ANYWHERE
+    seated = {r.rack or unknown for r in launch.replicas.values() if _holds_rack(r)}
     racks = {
         name: _capacity(launch, rooms, first, second, want, fresh=name not in seated)
         for name, rooms in _open_racks(launch, floor, seated).items()
@@ -79,18 +82,25 @@ def place(
 def seat(launch: Launch, placement: Placement, now: float, *, pinned: bool = True) -> None:
     """Record a placement in the launch, with a group for each rack and the domains it needs."""
     choices = launch.choices
-    known = [r.seat for r in launch.replicas.values() if r.seat and r.seat.rack]
-    groups = {s.rack: s.group for s in known}
+    one_rack = launch.workload.placement == "one-rack"
+    only = next((rack for rack, _ in placement.values() if rack and one_rack), None)
+    known = [
+        (r.rack or only, r.seat)
+        for r in launch.replicas.values()
+        if r.seat and r.seat.group and (r.rack or only)
+    ]
+    groups = {rack: s.group for rack, s in known}
     domains: dict[object, int] = {
-        s.rack: s.domain for s in known if s.domain and not choices.barrier
+        rack: s.domain for rack, s in known if s.domain and not choices.barrier
     }
+    hinted = pinned and launch.pod_count(launch.replicas.values()) <= _MOST_HINTS
     sizes: Counter[int] = Counter()
     for name, (rack, nodes) in placement.items():
         replica = launch.replicas[name]
         shape = launch.shapes[replica.role]
         place = Seat()
         if shape.in_rack:
-            shared = choices.placer != "scheduler" or launch.workload.placement == "one-rack"
+            shared = choices.placer != "scheduler" or one_rack
             if rack not in groups or not shared:
                 groups[rack] = launch.next_number()
             place = Seat(rack if pinned else None, groups[rack])
@@ -101,7 +111,7 @@ def seat(launch: Launch, placement: Placement, now: float, *, pinned: bool = Tru
                 domains[scope] = launch.next_number()
             place = replace(place, domain=domains[scope])
             sizes[domains[scope]] += shape.pods
-        elif pinned and rack is not None and 0 < shape.gpus < choices.node_gpus:
+        elif hinted and rack is not None and 0 < shape.gpus < choices.node_gpus:
             place = replace(place, nodes=tuple(dict.fromkeys(nodes)))
         launch.put(replace(replica, stage="seated", seat=place, since=now))
     # A domain's spec is immutable. Only an elastic one gains members, and it ignores its size.

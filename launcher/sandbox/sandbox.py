@@ -153,9 +153,6 @@ class Sandbox(Fleet, Faults, Autoscaling):
         crds.install(self.api, definitions)
         return list(definitions)
 
-    def remove_crds(self, names: Iterable[str]) -> None:
-        crds.remove(self.api, names)
-
     def enable(self, controller: type[Controller], **options: Any) -> None:
         """Run one of this package's controllers beside the kubelets, or change its options."""
         if not controller.__module__.startswith(f"{__package__}."):
