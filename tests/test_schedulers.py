@@ -223,10 +223,10 @@ def test_auto_does_not_go_round_a_queue_that_is_too_small():
 
 def test_a_rendered_job_is_one_kueue_workload_or_is_refused():
     def render(queue):
-        segments = job(nodes=36, segment=18, scheduler="kueue", runtime="native")
+        segments = job(nodes=6, segment=3, scheduler="kueue", runtime="native")
         return prepare(segments, "j", surveyed(segments, *queue))[1].manifests(pin=True)
 
-    assert [obj["spec"]["parallelism"] for obj in render(kueue()) if obj["kind"] == "Job"] == [36]
+    assert [obj["spec"]["parallelism"] for obj in render(kueue()) if obj["kind"] == "Job"] == [6]
     with pytest.raises(Refused, match="never admits two Jobs together"):
         render(kueue(level=None))
 
