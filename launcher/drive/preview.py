@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import replace
 
 from launcher.drive.decide import observe
@@ -19,9 +22,22 @@ from launcher.status import Plan, Tray
 from launcher.words import count, some
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Planning makes many objects and no cycles, and each full collection walks the whole fleet."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Preview:
     """Seated in the racks that are free now or, failing that, in those that could be."""
 
+    @_uncollected()
     def __init__(self, launch: Launch, snapshot: Snapshot) -> None:
         self._unseated = launch
         self._snapshot = snapshot = replace(snapshot, pods=())
@@ -40,6 +56,7 @@ class Preview:
         self.launch = launch.copy()
         seat(self.launch, self._placement, 0.0, pinned=launch.choices.placer == "launcher")
 
+    @_uncollected()
     def plan(self, now: float, notes: tuple[str, ...] = ()) -> Plan:
         launch, choices = self.launch, self.launch.choices
         gangs = gang_statuses(observe(launch, self._snapshot, (), now), "planned")
