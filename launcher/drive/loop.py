@@ -27,6 +27,8 @@ Decider = Callable[[Launch, Snapshot, Sequence[Finding], float], Turn]
 OnEvent = Callable[[Event], object]
 
 _IDLE_SECONDS = (0.2, 1.0)
+_PODLESS_IDLE_SECONDS = (0.2, 5.0)
+"""With no pod of its own to watch, a run can look less often at a fleet that is costly to read."""
 _LONGEST_BREATH = 0.8
 _DRIVER_LOOK_SECONDS = 5.0
 
@@ -99,7 +101,7 @@ class Loop:
             cost = time.thread_time() - started
             yield step
             self._outage = _check_connection(self._session, self._outage)
-            _rest(self._session, cost)
+            _rest(self._session, step.turn, cost)
 
     def status(self, turn: Turn) -> Status:
         # The record keeps no logs, but this process saw them before the pods went.
@@ -184,7 +186,7 @@ def follow(session: Session) -> Iterator[tuple[Turn, Status]]:
         cost = time.thread_time() - started
         yield replace(turn, findings=status.findings), status
         outage = _check_connection(session, outage)
-        _rest(session, cost)
+        _rest(session, turn, cost)
 
 
 def _takes_pods_away(before: Launch, after: Launch) -> bool:
@@ -204,9 +206,9 @@ def _check_connection(session: Session, since: float | None) -> float | None:
     return (since or time.monotonic()) if error else None
 
 
-def _rest(session: Session, cost: float) -> None:
+def _rest(session: Session, turn: Turn, cost: float) -> None:
     """Wait for a change. Costly turns are spaced out, so a burst of events makes one decision."""
-    shortest, longest = _IDLE_SECONDS
+    shortest, longest = _IDLE_SECONDS if turn.snapshot.pods else _PODLESS_IDLE_SECONDS
     breath = min(cost * cost * 250, _LONGEST_BREATH)  # 25 ms after a turn of 10, 400 after 40
     time.sleep(breath)
     session.observer.changed.wait(min(max(cost * 50, shortest), longest) - breath)
