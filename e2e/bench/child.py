@@ -22,10 +22,11 @@ requests = Counter()
 def count_requests():
     send = Api._send
 
-    def counted(self, method, path, query, *rest, **options):
-        watch = (query or {}).get("watch")
+    def counted(self, method, path, *rest, **options):
+        # A watch's own thread sends nothing but watches, and a list once one has expired.
+        watch = threading.current_thread().name.startswith("watch ")
         requests["renewal" if watch or "/leases" in path else "other"] += 1
-        return send(self, method, path, query, *rest, **options)
+        return send(self, method, path, *rest, **options)
 
     Api._send = counted
 

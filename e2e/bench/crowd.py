@@ -70,7 +70,7 @@ def _waiting(sandbox, count):
         full = sample()
         list(pool.map(touch, range(_EVENTS_PER_POD * count - (_pod_writes(api) - before))))
     last, events = sample(), _pod_writes(api) - before
-    time.sleep(10)
+    time.sleep(30)
     idle = sample()
     result_of(child)
     Launcher(kubeconfig=sandbox.kubeconfig).delete("stuck", on_event=quiet)

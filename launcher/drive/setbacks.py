@@ -165,7 +165,7 @@ def _has_room(turn: Turn, members: Sequence[Replica]) -> bool:
 def _must_yield(turn: Turn, members: Sequence[Replica]) -> bool:
     """Whether a launch that is in sight wants the same nodes or quota, and goes first."""
     launch = turn.launch
-    rivals = [o for o in turn.snapshot.occupants or () if o.node is None and turn.is_coming(o)]
+    rivals = list(filter(turn.is_coming, turn.snapshot.unbound))
     if any(replica.stage == "held" for replica in members):
         neighbours = [rival for rival in rivals if rival.namespace == launch.namespace]
         return any(map(turn.is_senior, neighbours)) and _hit_quota(turn, members)

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import Node
 from launcher.kube.objects import name_of
 from launcher.kube.pods import Occupant, node_of
+
+
+@dataclass(slots=True)
+class Load:
+    """Other people's pods on one node, and what they take of it together."""
+
+    occupants: list[Occupant] = field(default_factory=list)
+    requests: dict[str, int] = field(default_factory=dict)
+    claims: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,23 @@ class Snapshot:
     """Everyone else's pods, in all namespaces."""
     channels: Collection[str] | None = None
     """The nodes that publish a ComputeDomain channel."""
+
+    @cached_property
+    def loads(self) -> Mapping[str | None, Load]:
+        """By node, and under None those not yet bound. Summed once, as there may be very many."""
+        loads: defaultdict[str | None, Load] = defaultdict(Load)
+        for occupant in self.occupants or ():
+            load = loads[occupant.node]
+            load.occupants.append(occupant)
+            load.claims |= occupant.claims
+            for name, amount in occupant.requests.items():
+                load.requests[name] = load.requests.get(name, 0) + amount
+        return dict(loads)
+
+    @property
+    def unbound(self) -> Sequence[Occupant]:
+        """Other launches' pods that have no node yet."""
+        return self.loads.get(None, Load()).occupants
 
     def all(self, kind: Kind) -> Sequence[Obj]:
         return self.objects.get(kind, ())

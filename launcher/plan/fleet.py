@@ -88,9 +88,12 @@ def free_rooms(
         if racks is None or rack in racks:
             channel = snapshot.channels is None or name in snapshot.channels
             rooms[name] = Room(node, rack, dict(node.allocatable), channel, node.in_service)
+            if load := snapshot.loads.get(name):
+                rooms[name].take(load.requests, load.claims)
+                rooms[name].occupants += load.occupants
     pods = snapshot.pods if own_pods is None else own_pods
     own = (Occupant.parse(pod) for pod in pods if pod["spec"].get("nodeName") in rooms)
-    for occupant in (*(snapshot.occupants or ()), *own):
+    for occupant in own:
         if occupant and (room := rooms.get(occupant.node or "")):
             room.take(occupant.requests, occupant.claims)
             room.occupants.append(occupant)

@@ -49,9 +49,8 @@ class Floor:
         avoided = {*workload.avoid_nodes, *launch.avoid_nodes}
         rooms = list(free_rooms(snapshot, own_pods, racks=racks).values())
         grouped = by_rack(rooms)
-        for rival in snapshot.occupants or ():
-            if rival.node is None and expect(rival):
-                _expect(rival, grouped, snapshot.topology_key)
+        for rival in filter(expect, snapshot.unbound):
+            _expect(rival, grouped, snapshot.topology_key)
         barred = _barred(launch, rooms)
         rooms = [room for room in rooms if room.node.name not in avoided]
         open_racks: dict[str, list[Room]] = {}
