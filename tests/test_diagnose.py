@@ -300,6 +300,15 @@ def test_a_refusal_is_final_only_if_it_cannot_be_a_passing_one(message, last, ex
     ]
 
 
+def test_an_operators_refusal_is_over_once_its_pods_exist():
+    group = operators.LWS.new("serve", metadata={"uid": "serve"}, spec={})
+    message = 'admission webhook "mstatefulset.kb.io" denied the request: "serve" not found'
+    events = [event("serve", "FailedCreate", message, kind=group["kind"])]
+    objects = {operators.LWS: [group]}
+    assert found(20, events=events, objects=objects) == [("admission-refused", True)]
+    assert found(20, pod("serve-0", born=10), events=events, objects=objects) == []
+
+
 def test_replicas_that_are_refused_alike_get_one_finding():
     refused = {"type": "PodScheduled", "status": "False", "message": "0/1: 1 Insufficient gpu."}
     pods = [

@@ -10,7 +10,7 @@ from launcher.diagnose.words import event_evidence, merged, quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import condition, dig, holds, is_deleting, ref_of
+from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, ref_of
 from launcher.kube.pods import is_finished
 from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
 from launcher.words import count
@@ -66,6 +66,9 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
     lacking = None if wanted is None else wanted - sum(not is_finished(pod) for pod in pods)
     if lacking is not None and lacking <= 0:
         return None
+    if wanted is None:  # an operator's pods belong to the objects that it makes, named after it
+        stem = f"{name_of(owner)}-"
+        pods = pods or [pod for pod in scene.snapshot.pods if name_of(pod).startswith(stem)]
     newest = max(map(created, pods), default=0.0)
     if newest > last_seen(event) or (lacking is None and newest == last_seen(event)):
         return None  # a pod has got through since
