@@ -131,3 +131,9 @@ def test_env_that_overrides_ours_comes_after_what_it_refers_to():
 def test_dynamo_refuses_what_its_operator_would_spoil(fields, words):
     with pytest.raises(Refused, match=words):
         rendered(service(runtime="dynamo", **fields), "DynamoGraphDeployment")
+
+
+def test_a_null_env_value_in_a_patch_is_left_out():
+    patch = {"spec": {"containers": [{"name": "main", "env": [{"name": "B", "value": None}]}]}}
+    *_, last = rendered(job(runtime="native", pod_patch=patch), "Job")
+    assert {"name": "B"} in last["spec"]["template"]["spec"]["containers"][0]["env"]

@@ -116,7 +116,8 @@ def _merge_items(old: list[Any], new: list[Any], key: str, keep_removals: bool) 
         elif "value" in item or "valueFrom" in item:
             if "$(" in str(item.get("value")):
                 items.pop(item[key], None)  # it must come after what it refers to
-            items[item[key]] = item  # an env entry takes one or the other, never both
+            # An env entry takes one or the other, never both.
+            items[item[key]] = merge({}, item, keep_removals=keep_removals)
         else:
             items[item[key]] = merge(items.get(item[key], {}), item, keep_removals=keep_removals)
     return list(items.values())
