@@ -13,25 +13,27 @@ from launcher.plan.reading import survey_of
 
 
 def measure(options):
-    def seconds(work):
-        def once():
+    def seconds(*works):
+        """The median of each, taken in turns, so that drift in the machine hits all alike."""
+
+        def once(work):
             started = time.perf_counter()
             work()
             return time.perf_counter() - started
 
-        once()  # caches and bytecode
-        return median(once() for _ in range(options.runs))
+        rounds = [list(map(once, works)) for _ in range(options.runs + 1)]
+        return map(median, zip(*rounds[1:], strict=True))  # the first fills caches
 
     def planning(build, racks):
         workload = build(racks)
         survey = survey_of(Fleet(racks=racks), "default", workload)
-        return seconds(lambda: prepare(workload, workload.name, survey)[1].plan(0.0))
+        return lambda: prepare(workload, workload.name, survey)[1].plan(0.0)
 
     def running(*command):
-        return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+        return lambda: subprocess.run(command, check=True, capture_output=True)
 
     for build in (serving, training):
-        large, small = planning(build, 640), planning(build, 64)
+        large, small = seconds(planning(build, 640), planning(build, 64))
         yield (
             f"plan for 640 racks, {build.__name__}",
             f"{large:.2f} s ({large / small:.1f} ×)",
@@ -41,8 +43,10 @@ def measure(options):
         )
 
     theirs = peers(options.peers)
-    ours = running(Path(sys.executable).with_name("launcher"), "--help")
-    torchx = running(theirs / "torchx", "--help")
+    ours, torchx = seconds(
+        running(Path(sys.executable).with_name("launcher"), "--help"),
+        running(theirs / "torchx", "--help"),
+    )
     yield (
         "`launcher --help`",
         f"{ours:.2f} s",
@@ -50,8 +54,10 @@ def measure(options):
         "≤ `torchx --help`",
         ours <= torchx,
     )
-    ours = running(sys.executable, "-c", "from launcher import Training")
-    sdk = running(theirs / "python", "-c", "from kubeflow.trainer import TrainerClient")
+    ours, sdk = seconds(
+        running(sys.executable, "-c", "from launcher import Training"),
+        running(theirs / "python", "-c", "from kubeflow.trainer import TrainerClient"),
+    )
     yield (
         "`from launcher import Training`",
         f"{ours:.2f} s ({ours / sdk:.2f} ×)",
