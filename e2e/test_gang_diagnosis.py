@@ -37,7 +37,8 @@ def coscheduled(namespace, pods, **options):
 def test_incident_3_control_a_gang_with_a_volume_never_gets_its_nodes(
     sandbox, stacks, api, namespace, cause
 ):
-    stacks.use(Coscheduling(livelock=True))
+    scheduler = Coscheduling(livelock=True)
+    sandbox.install_crds(scheduler.crds())
     sandbox.add_rack("a", 2)
     sandbox.add_autoscaler("cluster-autoscaler", Pool(max_nodes=18))
     claim = {
@@ -50,6 +51,9 @@ def test_incident_3_control_a_gang_with_a_volume_never_gets_its_nodes(
     api.create(coscheduling.POD_GROUP.new("g", namespace, spec=spec))
     volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
     api.create(coscheduled(namespace, 6, volumes=[volume]))
+    # A gang that is still being made is refused pod by pod, and the autoscaler would see that.
+    wait_until(lambda: len(api.list(kinds.POD, namespace)) == 6)
+    stacks.use(scheduler)
 
     finding = cause("job/j", "gang-no-room")
 
