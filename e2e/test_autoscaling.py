@@ -362,7 +362,7 @@ def test_another_client_goes_on_counting_attempts(
     sandbox, api, namespace, launcher, autoscaler, progress
 ):
     autoscaler(CA, {"backoff": 600}, stock_outs=1)
-    workload = job(1, retries=1, timing={"retry_pause": 1})
+    workload = job(1, retries=1, timing={"retry_pause": 4})
 
     def leave_in_the_pause(event):
         codes = [finding.code for finding in event.status.findings]
@@ -372,6 +372,10 @@ def test_another_client_goes_on_counting_attempts(
     first = Launcher(kubeconfig=sandbox.kubeconfig, namespace=namespace)
     with first, pytest.raises(KeyboardInterrupt):
         first.submit(workload, on_event=leave_in_the_pause)
+    # The interrupt may have cancelled their removal, and they would use up the next stock-out.
+    for left in api.list(kinds.JOB, namespace):
+        api.delete(left)
+    wait_until(lambda: not api.list(kinds.POD, namespace))
     # Counting from zero, it would have a retry left after this second failure.
     autoscaler(CA, {"backoff": 600}, name="other", stock_outs=1)
     assert gives_up(launcher, api, namespace, workload, progress).code == "autoscaler-backoff"
