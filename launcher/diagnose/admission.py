@@ -94,7 +94,7 @@ def _quota(
 ) -> Finding | None:
     name = match[1]
     try:
-        asked, used, hard = (_amounts(text) for text in match.groups()[1:])
+        asked, used, hard = (quota_amounts(text) for text in match.groups()[1:])
     except ValueError:
         return refusal(scene, owner, event)
     if kinds.RESOURCE_QUOTA in scene.snapshot.objects:
@@ -131,7 +131,7 @@ def _quota(
     )
 
 
-def _amounts(text: str) -> dict[str, int]:
+def quota_amounts(text: str) -> dict[str, int]:
     pairs = (item.partition("=") for item in text.split(","))
     return {name: parse_quantity(amount) for name, _, amount in pairs}
 

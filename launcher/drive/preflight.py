@@ -9,13 +9,12 @@ from functools import partial
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
-from launcher.diagnose.admission import QUOTA_REFUSAL
+from launcher.diagnose.admission import QUOTA_REFUSAL, quota_amounts
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, dig, labels_of, merge, name_of, ref_of
-from launcher.kube.resources import parse_amounts
 from launcher.plan.launch import BASE, Launch
 from launcher.render import objects
 from launcher.render.stack import Ranks
@@ -201,10 +200,7 @@ def over_quota(what: str, error: ApiError) -> Finding | None:
     if not (found := QUOTA_REFUSAL.search(str(error).rstrip("."))):
         return None
     quota, requested, used, limited = found.groups()
-    asked, limits = (
-        parse_amounts(dict(item.split("=") for item in text.split(",")))
-        for text in (requested, limited)
-    )
+    asked, limits = quota_amounts(requested), quota_amounts(limited)
     cause = f"{what} needs {requested}, but quota {quota} allows {limited}"
     if any(amount > limits.get(name, amount) for name, amount in asked.items()):
         fix = "Ask for less, or have the quota raised."
