@@ -21,7 +21,7 @@ from launcher.spec.values import MAX_NODES, MAX_REPLICAS, MAX_SPEC_BYTES
 STORED = Path(__file__).with_name("stored")
 
 
-def config_map(launch, version=record.FORMAT):
+def config_map(launch, version="1"):
     metadata = {"labels": {labels.RUN: launch.name, labels.RECORD: version}}
     return kinds.CONFIG_MAP.new("launcher-s", "default", metadata=metadata, **record.encode(launch))
 
@@ -42,7 +42,7 @@ def test_a_record_of_format_1_opens_whole():
 def test_a_later_format_asks_for_an_upgrade():
     workload = Disaggregated(name="s", image="i", decode=Role(gpus=4))
     with pytest.raises(LauncherError, match="Upgrade launcher"):
-        record.decode(config_map(Launch("default", "s", workload, Choices()), "2"))
+        record.decode(config_map(Launch("default", "s", workload, Choices()), "3"))
 
 
 def test_the_largest_run_fits_in_its_config_map_at_its_worst():

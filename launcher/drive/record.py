@@ -18,11 +18,12 @@ from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of, owner_reference
+from launcher.plan.choices import RENDERING
 from launcher.plan.launch import Launch
 from launcher.render import names
 from launcher.spec.document import from_document, to_document
 
-FORMAT = "1"
+FORMATS = ("1", "2")
 
 _WORKLOAD, _STATE, _PACKED_STATE = "workload.json", "state.json", "state.json.gz"
 _PLAIN_BYTES = 64 * 1024
@@ -55,6 +56,11 @@ def _adapters() -> dict[str, TypeAdapter[Any]]:
     return {f.name: TypeAdapter(types[f.name]) for f in fields(Launch) if f.name not in _NOT_STATE}
 
 
+def format_of(launch: Launch) -> str:
+    """The oldest that holds it. A client drops keys that it does not know, so it must refuse."""
+    return "1" if launch.choices.rendering == 1 else "2"
+
+
 def encode(launch: Launch, *, with_workload: bool = True) -> Obj:
     """The ConfigMap's content, as a merge patch."""
     # Thousands of gangs can fail at once, and a few of their reasons tell the story.
@@ -81,12 +87,8 @@ def decode(obj: Obj) -> Record:
         cause = f"ConfigMap {name_of(obj)} exists in {namespace} and is not a run's record."
         raise Refused(findings=[Finding("name-taken", cause, "Choose another name.", False)])
     name = own.get(labels.RUN, name_of(obj))
-    if own[labels.RECORD] != FORMAT:
-        raise LauncherError(
-            f"Run {name} was made by a later launcher (record format {own[labels.RECORD]}). "
-            "Upgrade launcher.",
-            code="bad-record",
-        )
+    if own[labels.RECORD] not in FORMATS:
+        raise _too_new(name, f"record format {own[labels.RECORD]}")
     try:
         packed = dig(obj, "binaryData", _PACKED_STATE)
         state = json.loads(
@@ -94,13 +96,21 @@ def decode(obj: Obj) -> Record:
         )
         known = {k: a.validate_python(state[k]) for k, a in _adapters().items() if k in state}
         workload = from_document(json.loads(obj["data"][_WORKLOAD]))
-        return Record(obj, Launch(namespace, name, workload, **known))
+        launch = Launch(namespace, name, workload, **known)
     except (ValueError, KeyError, TypeError, OSError, InvalidInput) as error:
         raise LauncherError(
             f"The record of run {name} (ConfigMap {name_of(obj)}) cannot be read: "
             f"{str(error).splitlines()[0]}. `launcher delete {name}` removes the run.",
             code="bad-record",
         ) from None
+    if launch.choices.rendering > RENDERING:
+        raise _too_new(name, f"rendering {launch.choices.rendering}")
+    return Record(obj, launch)
+
+
+def _too_new(name: str, what: str) -> LauncherError:
+    message = f"Run {name} was made by a later launcher ({what}). Upgrade launcher."
+    return LauncherError(message, code="bad-record")
 
 
 def not_found(namespace: str, name: str) -> RunNotFound:
@@ -115,7 +125,7 @@ def read(api: Api, namespace: str, name: str) -> Record | None:
 def create(api: Api, launch: Launch, owner: Obj | None) -> Record | None:
     """None if a record of that name got there first."""
     content = {key: {k: v for k, v in part.items() if v} for key, part in encode(launch).items()}
-    own = {labels.RUN: launch.name, labels.KEY: launch.key, labels.RECORD: FORMAT}
+    own = {labels.RUN: launch.name, labels.KEY: launch.key, labels.RECORD: format_of(launch)}
     metadata = {"labels": own, "ownerReferences": [owner] if owner else []}
     obj = kinds.CONFIG_MAP.new(
         names.record(launch.name), launch.namespace, metadata=metadata, **content
@@ -131,7 +141,10 @@ def create(api: Api, launch: Launch, owner: Obj | None) -> Record | None:
 def write(api: Api, record: Record, launch: Launch) -> Record | None:
     """Replace `record`'s launch; None if someone else has changed the record since it was read."""
     patch = encode(launch, with_workload=launch.workload is not record.launch.workload)
-    patch["metadata"] = {"resourceVersion": str(record.version)}
+    patch["metadata"] = {
+        "resourceVersion": str(record.version),
+        "labels": {labels.RECORD: format_of(launch)},
+    }
     try:
         return Record(
             api.patch(kinds.CONFIG_MAP, name_of(record.obj), launch.namespace, patch), launch

@@ -8,9 +8,14 @@ from typing import Literal
 Placer = Literal["launcher", "scheduler", "affinity"]
 DomainMode = Literal["barrier", "elastic"]
 
+RENDERING = 2
+"""The rendering that new runs get. Raise it when a released workload would render differently."""
+
 
 @dataclass(frozen=True)
 class Choices:
+    rendering: int = 1
+    """Which rules turn the workload into objects, so that a later replica matches its siblings."""
     runtime: str = "native"
     scheduler: str = "default"
     autoscaler: str = "none"

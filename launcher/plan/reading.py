@@ -12,7 +12,7 @@ from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import Node
 from launcher.kube.objects import merge
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.choices import Choices
+from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.fleet import Need
 from launcher.plan.floor import DescribedNode, plenty
 from launcher.plan.shapes import shapes_of
@@ -41,6 +41,7 @@ def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choi
     gpu_counts = Counter(node.gpus for node in (labelled or nodes) if node.gpus)
     rack_size = max(Counter(node.labels[key] for node in labelled).values(), default=0)
     choices = Choices(
+        rendering=RENDERING,
         racked=racked,
         nvlink="none",
         node_gpus=max(gpu_counts, key=lambda n: (gpu_counts[n], n), default=_NVL72.node_gpus),
