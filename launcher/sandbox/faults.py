@@ -1,8 +1,9 @@
 """Telling the simulators how long things take, and what goes wrong."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
@@ -14,6 +15,7 @@ from launcher.sandbox.settings import (
     SETTINGS_NAME,
     SETTINGS_NAMESPACE,
     Behavior,
+    Effect,
     Rule,
     Settings,
 )
@@ -55,6 +57,25 @@ class Faults:
         check_behavior(behavior)
         where = Where(namespace=namespace, node=node, labels=labels or {})
         return self._add_rule("behavior", behavior, pods, where)
+
+    def add_image(
+        self,
+        pattern: str,
+        *,
+        bin: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> int:
+        """Say what the images that match a glob provide to commands that start from now on.
+
+        The folder `bin` goes first on PATH, and `env` lies under the pod's own.
+        """
+        if bin is not None and not os.path.isdir(bin):
+            raise InvalidInput(f"Image {pattern}: bin={str(bin)!r} is not a folder. Name one.")
+        for name, value in (env or {}).items():
+            if not isinstance(name, str) or not isinstance(value, str):
+                raise InvalidInput(f"Image {pattern}: env {name!r} is not text. Give a string.")
+        values = {"bin": None if bin is None else os.path.abspath(bin), "env": dict(env or {})}
+        return self._add_rule("image", values, pattern, {})
 
     def fail_pull(
         self,
@@ -111,7 +132,7 @@ class Faults:
 
     def _add_rule(
         self,
-        effect: Literal["behavior", "fail-pull", "exit", "log"],
+        effect: Effect,
         values: Mapping[str, Any],
         pods: str,
         where: Where,

@@ -19,6 +19,7 @@ OTHER_TEAM = "other-team"
 """The namespace of the pods that `fill_rack` makes."""
 
 DomainMode = Literal["barrier", "elastic"]
+Effect = Literal["behavior", "fail-pull", "exit", "log", "image"]
 DRIVER_VERSION = "0.4.0"
 NEVER = math.inf
 
@@ -56,11 +57,19 @@ LIFELIKE = {"pull": 0.5, "ready": 1.5, "run": 5, "backoff": 2, "template": 0.1, 
 
 
 @dataclass(frozen=True)
+class Image:
+    """What an image provides to a command that really runs."""
+
+    bin: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Rule:
     """Something that holds for the objects that match. The first three fields are globs."""
 
     id: int
-    effect: Literal["behavior", "fail-pull", "exit", "log"]
+    effect: Effect
     values: Mapping[str, Any]
     name: str = "*"
     namespace: str = "*"
@@ -102,6 +111,13 @@ class Settings:
 
     def rules_for(self, obj: Obj, effect: str) -> list[Rule]:
         return [rule for rule in self.rules if rule.effect == effect and rule.matches(obj)]
+
+    def image(self, name: str) -> Image:
+        """What the last `add_image` that matches says of it."""
+        for rule in reversed(self.rules):
+            if rule.effect == "image" and (rule.name == name or fnmatchcase(name, rule.name)):
+                return Image(**rule.values)
+        return Image()
 
     def behavior(self, obj: Obj) -> Behavior:
         rules = self.rules_for(obj, "behavior")

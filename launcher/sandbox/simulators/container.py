@@ -217,7 +217,10 @@ class Container:
         try:
             # Without a command there is only the image's entrypoint, which cannot run here.
             if turn.behavior.execute and self.spec.get("command"):
-                attempt.process = Process(turn.api, turn.pod, self.spec, attempt.log, turn.wake)
+                image = turn.settings.image(self.spec["image"])
+                attempt.process = Process(
+                    turn.api, turn.pod, self.spec, image, attempt.log, turn.wake
+                )
             else:
                 inputs.environment(turn.pod, self.spec, turn.lookup)
                 attempt.log.say(f"simulated container {self.name} started")

@@ -20,6 +20,7 @@ from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of
 from launcher.sandbox import processes
+from launcher.sandbox.settings import Image
 from launcher.sandbox.simulators import inputs
 from launcher.sandbox.simulators.addresses import local_address
 from launcher.sandbox.simulators.logs import Log
@@ -37,7 +38,13 @@ class Process:
     """Raises OSError or ValueError if the command cannot start."""
 
     def __init__(
-        self, api: Api, pod: Obj, container: Obj, log: Log, on_exit: Callable[[], None]
+        self,
+        api: Api,
+        pod: Obj,
+        container: Obj,
+        image: Image,
+        log: Log,
+        on_exit: Callable[[], None],
     ) -> None:
         self.exit_code: int | None = None
         namespace = pod["metadata"]["namespace"]
@@ -62,7 +69,9 @@ class Process:
 
         self._popen = subprocess.Popen(
             [localize(inputs.expand(word, env)) for word in words],
-            env=_with_defaults({key: localize(value) for key, value in env.items()}, pod, root),
+            env=_with_defaults(
+                {key: localize(value) for key, value in env.items()}, pod, image, root
+            ),
             cwd=workdir,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -152,7 +161,8 @@ def _peer_names(api: Api, namespace: str) -> Callable[[str], str]:
     return lambda text: name.sub(lambda match: local_address(f"{match[1]}.{namespace}"), text)
 
 
-def _with_defaults(env: dict[str, str], pod: Obj, root: Path) -> dict[str, str]:
+def _with_defaults(env: dict[str, str], pod: Obj, image: Image, root: Path) -> dict[str, str]:
+    env = {**image.env, **env}
     defaults = {key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)}
     defaults |= {
         "HOSTNAME": pod["spec"].get("hostname") or name_of(pod),
@@ -161,4 +171,12 @@ def _with_defaults(env: dict[str, str], pod: Obj, root: Path) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo",
     }
     path = env.get("PATH") or os.environ.get("PATH", os.defpath)
-    return defaults | env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{path}"}
+    return (
+        defaults
+        | env
+        | {
+            "PATH": os.pathsep.join(
+                filter(None, [image.bin, str(Path(sys.executable).parent), path])
+            )
+        }
+    )
