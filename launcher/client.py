@@ -93,7 +93,8 @@ class Launcher:
         if found and found.launch.outcome != "Deleting" and not replace:
             refuse(difference(found.launch.workload, workload))
         preview = self._preview(workload, None)
-        return preview.plan(self._api.now(), preflight(self._api, preview.launch).skipped)
+        cleared = preflight(self._api, preview.launch, found.launch if found and replace else None)
+        return preview.plan(self._api.now(), cleared.skipped)
 
     def render(
         self, workload: AnyWorkload, *, fleet: Fleet | None = None

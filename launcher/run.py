@@ -10,7 +10,8 @@ from launcher.cluster.api import Api
 from launcher.drive import changes, goals, record, removal, start
 from launcher.drive.goals import Goal, Timeout, deadline_after
 from launcher.drive.loop import OnEvent, Progress, follow
-from launcher.drive.session import Session, describe
+from launcher.drive.session import Session
+from launcher.drive.unattended import describe
 from launcher.errors import LauncherError, RunNotFound
 from launcher.logs import LogLine, read_logs
 from launcher.plan.launch import Launch

@@ -64,14 +64,14 @@ def succeeding(old: Launch, new: Launch) -> Launch:
         # Trying again after a failure keeps its place among the launches that wait.
         submitted=old.submitted if old.outcome == "Failed" else new.submitted,
         counter=old.counter,
-        first_attempt=_next_attempt(old),
+        first_attempt=next_attempt(old),
         earlier_kinds=tuple(sorted(earlier)),
     )
     launch.enrol()
     return launch
 
 
-def _next_attempt(launch: Launch) -> int:
+def next_attempt(launch: Launch) -> int:
     parts: list[Replica | Gang] = [*launch.replicas.values(), *launch.gangs.values()]
     return max(launch.first_attempt, *(part.attempt for part in parts)) + 1
 
@@ -115,7 +115,7 @@ def scaled(launch: Launch, counts: Mapping[str, int], snapshot: Snapshot) -> Lau
     if exceeded := added and Budget(new, snapshot).exceeded(new.replicas.values()):
         raise Refused(findings=[exceeded])
     if removed:
-        new.first_attempt = _next_attempt(launch)
+        new.first_attempt = next_attempt(launch)
     new.domains = {number: size for number, size in new.domains.items() if number in kept}
     sealed = launch.choices.barrier and launch.choices.nvlink == "rack"
     if sealed and len(place(new, added, best_floor(new, snapshot))) < len(added):

@@ -8,13 +8,14 @@ import shlex
 import time
 from dataclasses import dataclass, replace
 
+from launcher.drive.changes import difference
 from launcher.drive.decide import observe, withdraw
 from launcher.drive.loop import Loop, OnEvent, Progress, follow
 from launcher.drive.phases import is_settled, phase_of
 from launcher.drive.session import Session
 from launcher.drive.turn import Turn
 from launcher.errors import InvalidInput, RunFailed, WaitTimeout
-from launcher.plan.launch import BASE
+from launcher.plan.launch import BASE, Launch
 from launcher.spec.values import parse_duration
 from launcher.status import Phase, Status
 
@@ -67,9 +68,11 @@ class Goal:
 
 
 def drive(session: Session, goal: Goal, on_event: OnEvent) -> Status:
+    mine = session.last_seen()
     with contextlib.closing(Loop(session, on_event)) as loop:
         try:
             for step in loop.steps():
+                mine = _unless_replaced(mine, step.turn.launch)
                 if step.clean and goal.is_decided(step.turn):
                     return _verdict(goal, loop.finish(step.turn))
                 if goal.is_overdue:
@@ -102,14 +105,23 @@ def clear(session: Session, deadline: float, on_event: OnEvent) -> Status:
 
 
 def wait(session: Session, goal: Goal, on_event: OnEvent) -> Status:
-    progress = Progress(on_event)
+    progress, mine = Progress(on_event), session.last_seen()
     for turn, status in follow(session):
+        mine = _unless_replaced(mine, turn.launch)
         progress.show(status)
         if goal.is_decided(turn):
             return _verdict(goal, status)
         if goal.is_overdue:
             break
     return _after_timeout(goal, status)
+
+
+def _unless_replaced(mine: Launch, now: Launch) -> Launch:
+    """A scale or a restart is still the caller's run. Another spec under its name is not."""
+    if now.revision != mine.revision and difference(mine.workload, now.workload):
+        message = f"{now.name} was replaced by a different workload of the same name."
+        raise RunFailed(message, code="replaced")
+    return now
 
 
 def _withdraw(loop: Loop) -> Status:

@@ -14,8 +14,9 @@ from launcher.drive.phases import phase_of
 from launcher.drive.record import Record
 from launcher.drive.report import changes, status_of
 from launcher.drive.resets import end
-from launcher.drive.session import Session, describe
+from launcher.drive.session import Session
 from launcher.drive.turn import Turn
+from launcher.drive.unattended import describe
 from launcher.drive.writer import Writer
 from launcher.errors import Refused
 from launcher.findings import Finding

@@ -10,13 +10,22 @@ from functools import partial
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
 from launcher.diagnose.admission import QUOTA_REFUSAL, quota_amounts
+from launcher.drive.changes import next_attempt
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import annotations_of, dig, labels_of, merge, name_of, ref_of
+from launcher.kube.objects import (
+    annotations_of,
+    dig,
+    is_deleting,
+    labels_of,
+    merge,
+    name_of,
+    ref_of,
+)
 from launcher.plan.launch import BASE, Launch
-from launcher.render import objects
+from launcher.render import names, objects
 from launcher.render.stack import Ranks
 from launcher.spec.pods import Secret, Volume
 from launcher.words import some
@@ -33,14 +42,16 @@ class Cleared:
     """A sentence about the checks that rights forbid, if any do."""
 
 
-def preflight(api: Api, seated: Launch) -> Cleared:
+def preflight(api: Api, seated: Launch, replaced: Launch | None = None) -> Cleared:
     """Raises Refused with every problem found. `seated` is a preview's launch."""
-    launch = seated.copy()
+    launch, attempt = seated.copy(), next_attempt(replaced) if replaced else 0
+    launch.put(*(replace(gang, attempt=attempt) for gang in seated.gangs.values()))
     for replica in seated.replicas.values():
         if seat := replica.seat:
             # A rack that an autoscaler is yet to bring has a description, not a label value.
             rack = seat.rack and seat.rack.replace(" ", "-")
-            launch.put(replace(replica, stage="released", seat=replace(seat, rack=rack)))
+            seat = replace(seat, rack=rack)
+            launch.put(replace(replica, stage="released", seat=seat, attempt=attempt))
     priorities: list[int] = []
     checks = dict(_checks(api, launch, priorities))
 
@@ -64,6 +75,7 @@ def preflight(api: Api, seated: Launch) -> Cleared:
 def _checks(
     api: Api, launch: Launch, priorities: list[int]
 ) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
+    yield "applied manifests", partial(_check_not_applied, api, launch)
     for shape in launch.shapes.values():
         secrets = [secret for secret in shape.settings.secrets if isinstance(secret, Secret)]
         for secret in (*secrets, *(Secret(name=name) for name in shape.settings.pull_secrets)):
@@ -84,10 +96,44 @@ def _checks(
         obj["kind"]: obj
         for obj in reversed([*objects.domains(launch), *base.first, *base.workloads[:1]])
     }
+    yield "names", partial(_check_names, api, launch)
     for obj in (*objects.supporting(launch), *first.values()):
         yield ref_of(obj), partial(_check_object, api, launch, obj)
     for claim in objects.volume_claims(launch):
         yield ref_of(claim), partial(_check_claim, api, launch, claim)
+
+
+def _check_not_applied(api: Api, launch: Launch) -> Finding | None:
+    """Their labels are the run's, so its Services would send requests to their pods."""
+    for kind in (kinds.SERVICE, kinds.POD):
+        for obj in api.list(kind, launch.namespace, labels=f"{labels.KEY}={launch.key}"):
+            if names.is_rendered(obj) and not is_deleting(obj):
+                return _applied(obj)
+    return None
+
+
+def _check_names(api: Api, launch: Launch) -> Finding | None:
+    """Only one object of each kind gets a dry run, and any of them can be in someone's way."""
+    wanted: dict[Kind, set[str]] = {}
+    for name, members in launch.members().items():
+        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+        for obj in (*gang.first, *gang.workloads):
+            wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
+    for kind, ours in wanted.items():
+        for other in api.list(kind, launch.namespace, labels=f"{labels.KEY}!={launch.key}"):
+            if name_of(other) in ours:
+                return name_taken(api, other, launch.key)
+    return None
+
+
+def _applied(obj: Obj) -> Finding:
+    return Finding(
+        "name-taken",
+        f"{ref_of(obj)} was applied from the output of `launcher render`, so it is not launcher's "
+        "to change.",
+        "Delete those manifests with kubectl, or give the workload another name.",
+        False,
+    )
 
 
 def _check_secret(api: Api, namespace: str, secret: Secret) -> Finding | None:
@@ -114,6 +160,14 @@ def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
             "Create it, or give the Volume a `size` so that launcher does.",
             False,
         )
+    if claim and is_deleting(claim):
+        return Finding(
+            "missing-volume",
+            f"Volume claim {volume.claim} is being deleted, so no new pod can mount it.",
+            "Use another claim, or submit again once it has gone"
+            + ("." if volume.size else " and has been made anew."),
+            False,
+        )
     modes = dig(claim, "spec", "accessModes", default=[volume.access_mode])
     users = [
         s
@@ -132,9 +186,10 @@ def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
     if claim is not None:
         return None
     classes = api.list(kinds.STORAGE_CLASS)
-    names = [name_of(c) for c in classes]
     defaults = [c for c in classes if annotations_of(c).get(_DEFAULT_CLASS) == "true"]
-    if volume.storage_class in names or (defaults and not volume.storage_class):
+    if any(name_of(c) == volume.storage_class for c in classes) or (
+        defaults and not volume.storage_class
+    ):
         return None
     lack = (
         f"no storage class {volume.storage_class}"
@@ -221,6 +276,8 @@ def admission_refused(what: str, error: ApiError) -> Finding:
 def name_taken(api: Api, obj: Obj, key: str) -> Finding | None:
     """After a 409: a finding, unless the object in the way is this run's own."""
     other = api.get(Kind.of(obj), name_of(obj), obj["metadata"]["namespace"])
+    if other and names.is_rendered(other):
+        return _applied(other)
     if other is None or labels_of(other).get(labels.KEY) == key:
         return None
     cause = f"{ref_of(obj)} already exists, and this run did not make it."

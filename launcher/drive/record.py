@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import base64
 import gzip
+import io
 import json
+import zlib
+from collections.abc import Container
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, get_type_hints
@@ -19,8 +22,10 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of, owner_reference
 from launcher.plan.choices import RENDERING
-from launcher.plan.launch import Launch
+from launcher.plan.launch import BASE, Launch
 from launcher.render import names
+from launcher.render.runtimes import RUNTIMES
+from launcher.render.schedulers import SCHEDULERS
 from launcher.spec.document import from_document, to_document
 
 FORMATS = ("1", "2")
@@ -28,6 +33,11 @@ FORMATS = ("1", "2")
 _WORKLOAD, _STATE, _PACKED_STATE = "workload.json", "state.json", "state.json.gz"
 _PLAIN_BYTES = 64 * 1024
 """A larger state is compressed, so that the largest allowed run fits in its ConfigMap."""
+_MAX_STATE_BYTES = 16 * 1024 * 1024
+_DAMAGE = (
+    *(ValueError, LookupError, TypeError, ArithmeticError, RecursionError),
+    *(OSError, EOFError, zlib.error, InvalidInput),
+)
 _REASONS = 8
 _NOT_STATE = ("namespace", "name", "workload", "shapes")
 
@@ -91,21 +101,40 @@ def decode(obj: Obj) -> Record:
         raise _too_new(name, f"record format {own[labels.RECORD]}")
     try:
         packed = dig(obj, "binaryData", _PACKED_STATE)
-        state = json.loads(
-            gzip.decompress(base64.b64decode(packed)) if packed else obj["data"][_STATE]
-        )
+        state = json.loads(_unpacked(packed) if packed else obj["data"][_STATE])
         known = {k: a.validate_python(state[k]) for k, a in _adapters().items() if k in state}
         workload = from_document(json.loads(obj["data"][_WORKLOAD]))
         launch = Launch(namespace, name, workload, **known)
-    except (ValueError, KeyError, TypeError, OSError, InvalidInput) as error:
+        _check_whole(launch)
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
         raise LauncherError(
             f"The record of run {name} (ConfigMap {name_of(obj)}) cannot be read: "
-            f"{str(error).splitlines()[0]}. `launcher delete {name}` removes the run.",
+            f"{reason}. `launcher delete {name}` removes the run.",
             code="bad-record",
         ) from None
     if launch.choices.rendering > RENDERING:
         raise _too_new(name, f"rendering {launch.choices.rendering}")
     return Record(obj, launch)
+
+
+def _unpacked(packed: str) -> bytes:
+    return gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(packed))).read(_MAX_STATE_BYTES)
+
+
+def _check_whole(launch: Launch) -> None:
+    """Raises ValueError if the state refers to something that is not there."""
+    choices = launch.choices
+    if choices.rendering > RENDERING:
+        return
+    needed: list[tuple[str, Container[str]]]
+    needed = [(choices.runtime, RUNTIMES), (choices.scheduler, SCHEDULERS), (BASE, launch.gangs)]
+    needed += [(r.role, launch.shapes) for r in launch.replicas.values()]
+    needed += [(r.gang, launch.gangs) for r in launch.replicas.values()]
+    if missing := [name for name, known in needed if name not in known]:
+        raise ValueError(f"its state refers to {missing[0]!r}, which is unknown")
+    if not all(launch.members().values()):
+        raise ValueError("its state has a gang with no replicas")
 
 
 def _too_new(name: str, what: str) -> LauncherError:

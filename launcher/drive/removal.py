@@ -9,6 +9,7 @@ from functools import partial
 from launcher.cluster.api import Api
 from launcher.cluster.detect import if_allowed
 from launcher.drive.autoscalers import ROUTES
+from launcher.drive.claims import delete_unkept
 from launcher.drive.decide import observe
 from launcher.drive.goals import clear
 from launcher.drive.loop import OnEvent
@@ -22,7 +23,6 @@ from launcher.plan.choices import Choices
 from launcher.plan.launch import Launch, Outcome
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS
-from launcher.render.objects import volumes_of
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 from launcher.spec.workloads import Timing
@@ -48,18 +48,15 @@ def remove(
 ) -> None:
     api = session.api
     try:
-        record = session.record()
         while stop(session, deadline, on_event, "Deleting").activity != "deleting":
             pass  # someone restarted it meanwhile
+        record = session.record()
     except RunNotFound:
         # Someone else finished the job, or took the record away and left the rest.
         if session.load() is None:
             sweep(session, deadline, None)
         return
-    if not all(volume.keep for volume in volumes_of(record.launch).values()):
-        selector = f"{labels.KEY}={record.launch.key}"
-        for claim in api.list(kinds.VOLUME_CLAIM, session.namespace, labels=selector):
-            api.delete(claim)
+    delete_unkept(api, record, deadline)
     api.delete(record.obj)
     api.delete(kinds.LEASE.new(names.record(session.name), session.namespace))
     session.forget()
@@ -120,5 +117,6 @@ def _still_there(
         obj
         for kind in dict.fromkeys(wanted)
         for obj in if_allowed(partial(api.list, kind, namespace, labels=selector)) or ()
-        if not (is_deleting(obj) and parse_time(obj["metadata"]["deletionTimestamp"]) < overdue)
+        if not names.is_rendered(obj)
+        and not (is_deleting(obj) and parse_time(obj["metadata"]["deletionTimestamp"]) < overdue)
     ]

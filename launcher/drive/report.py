@@ -9,7 +9,7 @@ from launcher.drive.roll import Turnout, live_domains
 from launcher.drive.turn import Turn
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig
+from launcher.kube.objects import dig, is_deleting
 from launcher.kube.pods import is_finished, is_ready, node_of
 from launcher.kube.pods import phase_of as pod_phase
 from launcher.plan.fleet import Room, by_rack, free_rooms
@@ -70,7 +70,7 @@ def status_of(turn: Turn, findings: Sequence[Finding], driver: str | None) -> St
         gpus=sum(r.gpus for gang in gangs for r in gang.replicas),
         gangs=gangs,
         racks=rack_views(by_rack(rooms.values()), ours),
-        domains=() if launch.outcome else domain_views(launch, live_domains(launch, snapshot)),
+        domains=() if launch.outcome else domain_views(launch, _joined(turn)),
         activity=activity_of(turn),
         findings=tuple(findings),
         timeline=tuple(Milestone(*milestone) for milestone in launch.timeline),
@@ -121,23 +121,36 @@ def rack_views(
     )
 
 
-def domain_views(launch: Launch, live: Mapping[int, Obj]) -> tuple[Domain, ...]:
-    racks: dict[int | None, set[str]] = {}
-    for seat in (replica.seat for replica in launch.replicas.values()):
-        if seat and seat.rack:
-            racks.setdefault(seat.domain, set()).add(seat.rack)
+def domain_views(launch: Launch, joined: Mapping[int, int]) -> tuple[Domain, ...]:
+    """An elastic domain's own numNodes is what it was made with, so the replicas are counted."""
+    members: dict[int | None, list[Replica]] = {number: [] for number in launch.domains}
+    for replica in launch.replicas.values():
+        members.setdefault(replica.domain, []).append(replica)
     return tuple(
         Domain(
             names.domain(launch, number),
-            size,
-            tuple(sorted(racks.get(number, ()))),
-            sum(
-                node.get("status", "Ready") == "Ready"
-                for node in dig(live.get(number), "status", "nodes", default=())
-            ),
+            launch.pod_count(members[number]),
+            tuple(sorted({replica.rack for replica in members[number] if replica.rack})),
+            joined.get(number, 0),
         )
-        for number, size in sorted(launch.domains.items())
+        for number in sorted(launch.domains)
     )
+
+
+def _joined(turn: Turn) -> dict[int, int]:
+    """By domain: how many of its ready nodes have a current pod of ours."""
+    nodes: dict[int | None, set[str | None]] = {}
+    for replica in turn.launch.replicas.values():
+        turnout = turn.roll.of(replica)
+        pods = (pod for pod in turnout.pods if not is_deleting(pod) and pod not in turnout.stranded)
+        nodes.setdefault(replica.domain, set()).update(map(node_of, pods))
+    return {
+        number: sum(
+            node.get("status", "Ready") == "Ready" and node["name"] in nodes.get(number, ())
+            for node in dig(domain, "status", "nodes", default=())
+        )
+        for number, domain in live_domains(turn.launch, turn.snapshot).items()
+    }
 
 
 def _replica_status(

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from launcher.cluster.api import Api
 from launcher.cluster.observer import Observer
 from launcher.drive import record as records
-from launcher.drive import slots
 from launcher.drive.autoscalers import ROUTES
-from launcher.drive.decide import observe
-from launcher.drive.explain import explain, no_driver
 from launcher.drive.lease import holder_of
 from launcher.drive.record import Record
-from launcher.drive.report import status_of
 from launcher.drive.turn import Turn
-from launcher.findings import Finding
+from launcher.drive.unattended import look
 from launcher.kube import kinds
-from launcher.kube.kinds import Kind
+from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.launch import Launch
@@ -27,7 +23,6 @@ from launcher.render import names
 from launcher.render.objects import created_kinds, volumes_of
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
-from launcher.status import Status
 
 
 def managed_kinds(choices: Choices) -> set[Kind]:
@@ -57,6 +52,10 @@ class Session:
         """Read the record afresh."""
         self._record = records.read(self.api, self.namespace, self.name)
         return self._record
+
+    def last_seen(self) -> Launch:
+        """The launch as this process last read or wrote it."""
+        return (self._record or self.record()).launch
 
     def forget(self) -> None:
         """The record has been deleted, and a new one may take its name."""
@@ -89,11 +88,24 @@ class Session:
             pass
 
     def snapshot(self, launch: Launch) -> Snapshot:
-        return self.observer.snapshot(launch.workload.topology_key)
+        snapshot = self.observer.snapshot(launch.workload.topology_key)
+
+        def made_here(objects: Sequence[Obj]) -> list[Obj]:
+            return [obj for obj in objects if not names.is_rendered(obj) or is_doomed(obj)]
+
+        def is_doomed(obj: Obj) -> bool:
+            """Ours with manifests applied over it: left alone while the run lasts."""
+            owners = (owner["name"] for owner in obj["metadata"].get("ownerReferences") or ())
+            return bool(launch.outcome) and names.record(self.name) in owners
+
+        ours = {kind: made_here(snapshot.all(kind)) for kind in self.managed & {*snapshot.objects}}
+        return replace(
+            snapshot, pods=made_here(snapshot.pods), objects={**snapshot.objects, **ours}
+        )
 
     def look(self) -> Turn:
         launch = self.record().launch
-        return observe(launch, self.snapshot(launch), (), self.api.now())
+        return look(launch, self.snapshot(launch), self.api.now())
 
     def refresh(self, snapshot: Snapshot) -> None:
         """List again, before a step that cannot be undone: a watch can hang unnoticed."""
@@ -125,17 +137,3 @@ class Session:
             others += [kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS]
         self.observer.include([kinds.POD, *self.managed], others, fleet=True)
         self._watched = launch.revision
-
-
-def describe(turn: Turn, driver: str | None) -> Status:
-    """The status as someone who is not driving sees it."""
-    launch, findings = turn.launch, list[Finding](explain(turn))
-    pending = [r for r in launch.replicas.values() if r.stage != "released"]
-    if driver is None and not launch.outcome and pending:
-        codes = {finding.code for finding in findings}
-        # What the last driver saw comes first: the requests that showed it have been withdrawn.
-        findings[:0] = [finding for finding in launch.findings if finding.code not in codes]
-        eligible = slots.contenders(launch, math.inf)
-        if any(replica.gang in eligible for replica in pending):
-            findings.append(no_driver(launch))
-    return status_of(turn, findings, driver)

@@ -6,6 +6,7 @@ import secrets
 from dataclasses import replace
 
 from launcher.drive.changes import difference, succeeding
+from launcher.drive.claims import disown_kept
 from launcher.drive.preflight import preflight
 from launcher.drive.prepare import prepare, refuse
 from launcher.drive.removal import remove
@@ -40,8 +41,9 @@ def start(
 
 def begin_again(session: Session, workload: AnyWorkload) -> None:
     """Nothing of the old revision is touched until the new one has passed every check."""
-    revision = session.record().launch.revision
-    new = _checked(session, workload)
+    old = session.record().launch
+    revision, new = old.revision, _checked(session, workload, old)
+    disown_kept(session.api, old)
     # Someone else who got there first with this very spec has done the job.
     session.update(
         lambda old: (
@@ -50,11 +52,12 @@ def begin_again(session: Session, workload: AnyWorkload) -> None:
     )
 
 
-def _checked(session: Session, workload: AnyWorkload) -> Launch:
+def _checked(session: Session, workload: AnyWorkload, old: Launch | None = None) -> Launch:
     api = session.api
     survey = take_survey(api, session.namespace, workload, session.observer)
     launch, preview = prepare(workload, session.name, survey)
-    cleared, now = preflight(api, preview.launch), api.now()
+    cleared, now = preflight(api, preview.launch, old), api.now()
+    disown_kept(api, launch)
     return replace(
         launch,
         choices=replace(launch.choices, notes=(*launch.choices.notes, *cleared.skipped)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
-from launcher.kube.objects import dig
+from launcher.kube.objects import dig, is_deleting
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import Launch
 from launcher.render.objects import volumes_of
@@ -19,6 +19,10 @@ def unbound_volume(launch: Launch, snapshot: Snapshot) -> Finding | None:
         return None
     for name in volumes_of(launch):
         claim = snapshot.find(kinds.VOLUME_CLAIM, name)
+        if claim and is_deleting(claim):
+            cause = f"Volume claim {name} is being deleted, so no new pod can mount it."
+            fix = "Make it again once it has gone, or submit with another claim."
+            return Finding("missing-volume", cause, fix, True)
         if dig(claim, "status", "phase") == "Bound":
             continue
         if class_name := dig(claim, "spec", "storageClassName"):

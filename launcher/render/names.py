@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import labels_of
 from launcher.plan.launch import BASE, Gang, Launch, Replica
 from launcher.spec.workloads import Disaggregated
 
 LABEL_LIMIT = 63
+
+# The endings that launcher and operators add to a run's name, a digest among them.
+_LOOKS_DERIVED = re.compile(
+    r"-(prefill|decode|frontend|etcd|trainer|node|discovery|(r|s|ask)\d+|[0-9a-f]{5})(-\d+)*$"
+)
 
 
 def fit(run: str, suffix: str, limit: int = LABEL_LIMIT) -> str:
@@ -27,8 +36,15 @@ def of_replica(launch: Launch, replica: Replica, limit: int) -> str:
 
 
 def of_gang(launch: Launch, gang: Gang, limit: int = LABEL_LIMIT) -> str:
-    part = "" if gang.name == BASE else gang.name
-    return fit(launch.name, _with_attempt(part, gang.attempt), limit)
+    """A base gang's first attempt has the run's bare name, so `exp-r1` could also be `exp`'s.
+
+    Every other name, and a bare one that could be mistaken, therefore ends in the run's digest.
+    """
+    suffix = _with_attempt("" if gang.name == BASE else gang.name, gang.attempt)
+    if launch.choices.rendering == 1 or not (suffix or _LOOKS_DERIVED.search(launch.name)):
+        return fit(launch.name, suffix, limit)
+    tail = "-".join(filter(None, [suffix, labels.digest(launch.name, 5)]))
+    return f"{launch.name[: max(limit - len(tail) - 1, 1)].rstrip('-')}-{tail}"
 
 
 def domain(launch: Launch, number: int) -> str:
@@ -57,11 +73,19 @@ def etcd(launch: Launch) -> str:
 
 
 def files(launch: Launch) -> str:
-    return fit(launch.name, "files")
+    name = fit(launch.name, "files")
+    if launch.choices.rendering > 1 and name.startswith(record("")):
+        return f"files-{launch.key}"  # or it could be the name of another run's record
+    return name
 
 
 def run_labels(launch: Launch) -> dict[str, str]:
     return {labels.RUN: launch.name, labels.KEY: launch.key, labels.REVISION: launch.revision}
+
+
+def is_rendered(obj: Obj) -> bool:
+    """Whether it came from `launcher render`. It has a run's labels, but the user made it."""
+    return labels_of(obj).get(labels.REVISION) == Launch.revision
 
 
 def replica_labels(launch: Launch, replica: Replica) -> dict[str, str]:
