@@ -13,6 +13,7 @@ from launcher.drive.loop import OnEvent, Progress, follow
 from launcher.drive.session import Session
 from launcher.drive.unattended import describe
 from launcher.errors import LauncherError, RunNotFound
+from launcher.forward import forward
 from launcher.logs import LogLine, read_logs
 from launcher.plan.launch import Launch
 from launcher.render import names
@@ -48,6 +49,13 @@ class Run:
     def endpoint(self) -> str | None:
         """A service's URL inside the cluster; None for a training job."""
         return names.url(self._launch())
+
+    def forward(self, port: int = 0) -> contextlib.AbstractContextManager[str]:
+        """`with run.forward() as url:` reaches a service from this machine, on loopback.
+
+        `port` is the local one; 0 takes a free one.
+        """
+        return forward(self._api, self._launch, port)
 
     def status(self) -> Status:
         with self._session(follow=False) as session:

@@ -49,6 +49,9 @@ _RIGHTS = (
     _Right(kinds.SECRET, ("get",), "A missing secret shows only once pods start."),
     _Right(kinds.POD, ("delete",), "A pod that has lost its owner cannot be removed."),
     _Right(kinds.POD, ("get",), "Logs cannot be read.", subresource="log"),
+    _Right(
+        kinds.POD, ("get", "create"), "Services cannot be forwarded.", subresource="portforward"
+    ),
     _Right(kinds.NODE, _WATCH, "Pod affinity picks the rack, not launcher.", cluster_wide=True),
     _Right(kinds.POD, _WATCH, "launcher cannot tell which nodes are free.", cluster_wide=True),
     _Right(
