@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import builtins
+import copy
 import json
 import os
+import socket
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from email.utils import parsedate_to_datetime
-from typing import Any, Literal
-from urllib.parse import quote, urlencode
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
 
 import tenacity
 import urllib3
 
 from launcher.cluster import failures
-from launcher.cluster.credentials import Credentials
+from launcher.cluster.clock import Clock
+from launcher.cluster.credentials import Access, Credentials
+from launcher.cluster.deadline import Deadline
 from launcher.cluster.failures import ApiError
 from launcher.cluster.throttle import Throttle
+from launcher.errors import ClusterError
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, name_of
 
+T = TypeVar("T")
 Query = Mapping[str, str | int | None]
 PatchType = Literal["merge", "strategic", "json", "apply"]
 
@@ -32,6 +40,7 @@ _PATCH_TYPES = {
 }
 _PAGE = 500
 _CONNECT_SECONDS = 10.0
+_CLOSE_SECONDS = 0.5
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=3)
 
 
@@ -61,7 +70,51 @@ class Api:
         """What a printed command needs to reach this cluster."""
         self._throttle = Throttle(rate)
         self._manager = manager
-        self._server_minus_monotonic: float | None = None
+        self._clock = Clock()
+        self._deadline = Deadline(None)
+        self._closed = threading.Event()
+        self.hanging_up: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        """The threads of stopped watches, each about to close its connection."""
+
+    def until(self, deadline: float | None) -> Self:
+        """A view, on the same connections, whose calls raise WaitTimeout at `deadline`.
+
+        It is by `time.monotonic`, and replaces this view's own: None gives a view without one.
+        Mirrors on the view stop following then. A write that timed out may have happened.
+        """
+        view = copy.copy(self)
+        view._deadline = Deadline(deadline)
+        return view
+
+    def access(self) -> Access:
+        """The address, TLS settings, proxy and headers, for a connection of the caller's own."""
+        return self._credentials.access(self._deadline)
+
+    def dial(self) -> socket.socket:
+        """A connection that is the caller's to use and close, such as for a websocket.
+
+        It has been through the proxy and the TLS handshake. Send `access().headers` on it.
+        """
+        keep = {"Connection": "keep-alive"}
+        response = self._send("GET", "/version", {}, keep, None, self.request_seconds, stream=True)
+        pooled: Any = response.connection
+        taken: socket.socket | None = pooled.sock
+        pooled.sock = None
+        response.drain_conn()
+        if taken is None:
+            raise ClusterError(
+                f"{self._credentials.host} closes each connection after one answer, so no port "
+                "can be forwarded. Check any proxy in front of it."
+            )
+        return taken
+
+    def close(self) -> None:
+        """Close the connections. Calls still work afterwards, and leave none open."""
+        self._closed.set()
+        self._credentials.disconnect()
+        soon = Deadline(time.monotonic() + _CLOSE_SECONDS)
+        for thread in self.hanging_up.copy():
+            thread.join(soon.left)
 
     @property
     def namespace(self) -> str:
@@ -70,9 +123,7 @@ class Api:
 
     def now(self) -> float:
         """The API server's time, so that a wrong local clock cannot expire anything."""
-        if self._server_minus_monotonic is None:
-            return time.time()
-        return time.monotonic() + self._server_minus_monotonic
+        return self._clock.now()
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Obj | None:
         """The object, or None if there is none."""
@@ -81,13 +132,43 @@ class Api:
     def list(
         self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> list[Obj]:
-        pages = self.pages(kind, namespace, labels=labels, fields=fields)
-        return [item for page in pages for item in page["items"]]
+        return self.collect(kind, namespace, lambda obj: obj, labels=labels, fields=fields)[0]
+
+    def collect(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        keep: Callable[[Obj], T | None],
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> tuple[builtins.list[T], str]:
+        """What `keep` makes of each object, a page at a time, and the list's version."""
+
+        def read(limit: int | None) -> tuple[builtins.list[T], str]:
+            kept: builtins.list[T] = []
+            for page in self.pages(kind, namespace, labels=labels, fields=fields, limit=limit):
+                kept += (each for each in map(keep, page["items"]) if each is not None)
+            return kept, page["metadata"].get("resourceVersion", "")
+
+        try:
+            return read(_PAGE)
+        except ApiError as error:
+            if error.status != 410:
+                raise
+        return read(None)  # the pages' snapshot has expired, and a second one might too
 
     def pages(
-        self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
+        self,
+        kind: Kind,
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+        limit: int | None = _PAGE,
     ) -> Iterator[Obj]:
-        query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE}
+        """A later page may be answered with 410, which `collect` gets over."""
+        query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit}
         token = None
         while True:
             page = self.request("GET", path_of(kind, namespace), query={**query, "continue": token})
@@ -180,10 +261,14 @@ class Api:
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         headers = {"Content-Type": content_type, "Accept": accept}
 
+        last: ApiError | None = None
+
         def once() -> Obj:
             if method != "GET":
-                self._throttle.wait()
-            response = self._send(method, path, query, headers, data, self.request_seconds)
+                self._deadline.sleep(self._throttle.delay())
+            response = self._send(
+                method, path, query, headers, data, self.request_seconds, after=last
+            )
             try:
                 parsed: Obj = json.loads(response.data)
             except ValueError as error:
@@ -191,8 +276,10 @@ class Api:
             return parsed
 
         def may_pass(error: BaseException) -> bool:
+            nonlocal last
             if not isinstance(error, ApiError):
                 return False
+            last = error
             # With no version of ours at stake, a conflict is the server's own race.
             raced = error.status == 409 and "has been modified" in str(error)
             return error.retryable or (raced and not dig(body, "metadata", "resourceVersion"))
@@ -200,18 +287,18 @@ class Api:
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(may_pass),
             wait=_pause,
+            sleep=self._deadline.sleep,
             stop=self._is_out_of_patience,
             reraise=True,
         )(once)
 
     def open(self, path: str, query: Query, *, seconds: float | None) -> urllib3.BaseHTTPResponse:
-        """Start a streamed GET, once. `seconds` bounds each silence."""
+        """Start a streamed GET, once. `seconds` bounds each silence, as does the time left."""
         return self._send("GET", path, query, {}, None, seconds, stream=True)
 
     def _is_out_of_patience(self, state: tenacity.RetryCallState) -> bool:
         # A cluster that has never answered is a wrong address, not a passing fault.
-        answered = self._server_minus_monotonic is not None
-        limit = self.patience if answered else min(self.patience, 2)
+        limit = self.patience if self._clock.is_set else min(self.patience, 2)
         return (state.seconds_since_start or 0.0) >= limit
 
     def _unless_missing(self, method: str, path: str) -> Obj | None:
@@ -233,48 +320,63 @@ class Api:
         *,
         stream: bool = False,
         reloaded: bool = False,
+        after: ApiError | None = None,
     ) -> urllib3.BaseHTTPResponse:
-        credentials = self._credentials
+        host, deadline = self._credentials.host, self._deadline
+        awaited = f"the cluster at {host} to answer {method} {path}"
+        if deadline.passed:
+            raise deadline.missed(awaited, after)
         params = {key: value for key, value in (query or {}).items() if value not in (None, "")}
         if method in ("POST", "PUT", "PATCH"):
             params["fieldManager"] = self._manager
-        try:
-            response = credentials.pool.request(
+        access = self.access()
+        # Only a proxy that is spoken to in plain HTTP is given the whole URL.
+        forwarded = not access.tls and (access.proxy or "").startswith("http")
+        target = (host if forwarded else urlsplit(host).path) + path
+        sent = urllib3.HTTPHeaderDict({**headers, "User-Agent": self._manager})
+        for name, value in access.headers:
+            sent.add(name, value.encode().decode("latin-1"))  # so that UTF-8 is what is sent
+        if self._closed.is_set():
+            sent.setdefault("Connection", "close")
+
+        def exchange() -> urllib3.BaseHTTPResponse:
+            began = time.monotonic()
+            response = access.pool.urlopen(
                 method,
-                credentials.host + path + (f"?{urlencode(params)}" if params else ""),
+                target + (f"?{urlencode(params)}" if params else ""),
                 body=data,
-                headers={**headers, **credentials.headers(), "User-Agent": self._manager},
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
+                headers=sent,
+                timeout=urllib3.Timeout(
+                    connect=deadline.cap(_CONNECT_SECONDS), read=deadline.cap(seconds)
+                ),
                 retries=False,
+                redirect=False,
+                assert_same_host=False,
                 preload_content=not stream,
             )
-            self._set_clock(response.headers.get("Date"))
-            if response.status < 300:
-                return response
-            error = failures.from_response(response, credentials.host)
-        except (urllib3.exceptions.HTTPError, OSError) as broken:
-            raise failures.from_transport(broken, credentials.host) from None
-        if error.status == 401 and not reloaded:
-            credentials.reload()  # the client does not refresh a token on a 401 by itself
-            return self._send(
-                method, path, query, headers, data, seconds, stream=stream, reloaded=True
-            )
-        if error.retry_after:
-            self._throttle.pause(error.retry_after)
-        raise error
+            self._clock.hear(response.headers.get("Date"), began)
+            if response.status >= 300:
+                raise failures.from_response(response, host)
+            return response
 
-    def _set_clock(self, date: str | None) -> None:
         try:
-            offset = parsedate_to_datetime(date or "").timestamp() - time.monotonic()
-        except ValueError:
-            return
-        # The header is rounded down and arrives late, so the largest offset seen is the best.
-        known = self._server_minus_monotonic
-        if known is None:
-            local = time.time() - time.monotonic()
-            self._server_minus_monotonic = local if 0 <= local - offset < 2 else offset
-        elif offset > known:
-            self._server_minus_monotonic = offset
+            return deadline.run(exchange)
+        except urllib3.exceptions.ClosedPoolError:
+            pass  # it was replaced before anything was sent
+        except (urllib3.exceptions.HTTPError, OSError) as broken:
+            if deadline.passed:
+                raise deadline.missed(awaited, after) from None
+            raise failures.from_transport(broken, host) from None
+        except ApiError as error:
+            if error.retry_after:
+                self._throttle.pause(error.retry_after)
+            if error.status != 401 or reloaded:
+                raise
+            self._credentials.refused(access)
+            reloaded = True
+        return self._send(
+            method, path, query, headers, data, seconds, stream=stream, reloaded=reloaded
+        )
 
 
 def path_of(kind: Kind, namespace: str | None = None, name: str | None = None) -> str:

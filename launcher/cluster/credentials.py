@@ -1,107 +1,195 @@
-"""Finding the cluster and proving who we are, through the official client."""
+"""Proving who we are to the cluster that kubectl would use."""
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import os
+import ssl
 import threading
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
 import urllib3
 
+from launcher.cluster import kubeconfig as kubeconfigs
+from launcher.cluster import plugin, route
+from launcher.cluster.deadline import Deadline
+from launcher.cluster.kubeconfig import Target, User
+from launcher.cluster.plugin import Proof
 from launcher.errors import ClusterError
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_CONNECTIONS = 64
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_FILE_SECONDS = 60.0
+"""How long a token or certificate from a file is used before the file is read again."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that a connection to the API server needs, for now."""
+
+    host: str
+    """The server's URL, which may have a path."""
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    """Authorization and impersonation. A name may come more than once."""
+    tls: ssl.SSLContext | None
+    """With the client certificate. None for plain HTTP."""
+    server_name: str | None
+    """The name that the server's certificate should have, if not the host's."""
+    proxy: str | None = field(repr=False)
+    pool: urllib3.HTTPConnectionPool
 
 
 class Credentials:
     """A kubeconfig's context, or the pod's service account where there is no kubeconfig."""
 
-    host: str
-    namespace: str
-    pool: urllib3.PoolManager
-
     def __init__(self, kubeconfig: str | os.PathLike[str] | None, context: str | None) -> None:
-        # The client reads KUBECONFIG once, at import; a notebook may have set it since.
-        self._chosen = os.fspath(kubeconfig or os.environ.get("KUBECONFIG", ""))
-        self._context = context
+        self._target = target = kubeconfigs.find(kubeconfig, context)
+        self.namespace = target.namespace
+        try:
+            self.host = route.address(target.cluster.server)
+            self._proxy = route.proxy_for(self.host, target.cluster.proxy_url, os.environ)
+        except ValueError as error:
+            raise target.unusable(str(error)) from None
+        self._secure = self.host.startswith("https:")
         self._lock = threading.Lock()
-        self.reload()
+        self._access: Access | None = None
+        self._proof = Proof(expires=0)
+        self._trusted: object = None
+        self._provider: Any = None
+        if not target.user.exec and not target.user.auth_provider:
+            self.access(Deadline(None))  # a missing file is an error now, and nothing can hang
 
-    def reload(self) -> None:
-        """Read the kubeconfig again, which also runs its credential plugin again."""
+    def access(self, deadline: Deadline) -> Access:
+        """Runs the credential plugin if what it last gave has expired."""
+        if (access := self._access) and time.time() < self._proof.expires:
+            return access
+        if not self._lock.acquire(timeout=-1 if deadline.left is None else deadline.left):
+            raise self._too_slow(deadline)
+        try:
+            if self._access is None or time.time() >= self._proof.expires:
+                old = self._access
+                self._access, self._proof = self._renewed(deadline)
+                if old and old.pool is not self._access.pool:
+                    old.pool.close()  # its connections carry the old certificate
+            return self._access
+        except TimeoutError:
+            raise self._too_slow(deadline) from None
+        finally:
+            self._lock.release()
+
+    def headers(self) -> urllib3.HTTPHeaderDict:
+        found = urllib3.HTTPHeaderDict()
+        found.extend(self.access(Deadline(None)).headers)
+        return found
+
+    def refused(self, access: Access) -> None:
+        """After a 401: read the kubeconfig again, and have its plugin run again."""
+        if access is not self._access or not self._lock.acquire(blocking=False):
+            return  # another thread has seen to it
+        try:
+            self._proof, old = replace(self._proof, expires=0), self._target
+            # Whatever the files have come to say, we stay with the cluster that we began with.
+            with contextlib.suppress(ClusterError):
+                new = kubeconfigs.load(old.files, old.context) if old.context else old
+                if new.cluster.server == old.cluster.server:
+                    self._target, self._provider = new, None
+        finally:
+            self._lock.release()
+
+    def disconnect(self) -> None:
+        """Close idle connections now, and busy ones as they finish. New ones can be made."""
+        if old := self._access:
+            pool = route.connect(old.host, old.tls, old.server_name, old.proxy)
+            self._access = replace(old, pool=pool)
+            old.pool.close()
+
+    def _too_slow(self, deadline: Deadline) -> Exception:
+        command = self._target.user.exec.command if self._target.user.exec else "auth-provider"
+        return deadline.missed(f"the kubeconfig's credential plugin ({command})")
+
+    def _renewed(self, deadline: Deadline) -> tuple[Access, Proof]:
+        target = self._target
+        cluster, name = target.cluster, target.cluster.tls_server_name or None
+        # Secrets never cross a network in the clear.
+        local = cluster.server.startswith("http:") and route.is_loopback(self.host)
+        authority, proof = b"", Proof()
+        if self._secure:
+            authority = cluster.certificate_authority_data or _read(
+                target, cluster.certificate_authority
+            )
+        if self._secure or (local and not self._proxy):
+            proof = self._prove(target, authority, deadline)
+        headers = _headers(target.user, proof)
+        trusted = (cluster, authority, proof.certificate, proof.key)
+        if (old := self._access) and trusted == self._trusted:
+            return replace(old, headers=headers), proof
+        try:
+            tls = route.tls_for(*trusted) if self._secure else None
+        except ValueError as error:
+            raise target.unusable(str(error)) from None
+        pool = route.connect(self.host, tls, name, self._proxy)
+        self._trusted = trusted
+        return Access(self.host, headers, tls, name, self._proxy, pool), proof
+
+    def _prove(self, target: Target, authority: bytes, deadline: Deadline) -> Proof:
+        user = target.user
+        certificate = user.client_certificate_data or _read(target, user.client_certificate)
+        key = certificate and (user.client_key_data or _read(target, user.client_key))
+        token = user.token
+        if user.token_file and (not token or os.path.exists(user.token_file)):
+            token = _read(target, user.token_file).decode("utf-8-sig", "replace").strip() or token
+            if not token or not token.isprintable():
+                raise target.unusable(f"{user.token_file} should hold one token")
+        authorization = token and f"Bearer {token}"
+        if user.username:
+            login = base64.b64encode(f"{user.username}:{user.password}".encode())
+            authorization = f"Basic {login.decode()}"
+        if user.exec and not authorization and not certificate:
+            return plugin.run(user.exec, target.cluster, authority, deadline.left)
+        if user.auth_provider and not authorization:
+            authorization = deadline.run(lambda: self._ask_provider(target))
+        return Proof(authorization, certificate, key, time.time() + _FILE_SECONDS)
+
+    def _ask_provider(self, target: Target) -> str:
+        """The official client knows the old `auth-provider` entries, and how to refresh them."""
         from kubernetes import client, config
 
-        paths = self._chosen or "~/.kube/config"
-        settings = client.Configuration()
-        ambient_proxy = settings.proxy
-        with self._lock:
-            if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
-                self.namespace = self._load_file(config, paths, settings)
-            elif not self._chosen and "KUBERNETES_SERVICE_HOST" in os.environ:
-                self.namespace = _load_service_account(config, settings)
-            else:
-                raise ClusterError(
-                    f"There is no kubeconfig at {paths}. Set KUBECONFIG or pass --kubeconfig, or "
-                    "try launcher without a cluster: launcher submit FILE --sandbox",
-                    code="no-kubeconfig",
-                )
-            if urlsplit(settings.host).hostname in _LOOPBACK and settings.proxy == ambient_proxy:
-                settings.proxy = None  # as kubectl does
-            settings.retries = False  # Api owns the retry policy
-            settings.keep_alive = True
-            settings.connection_pool_maxsize = _CONNECTIONS
-            self._settings = settings
-            self.host = settings.host.rstrip("/")
-            self.pool = client.ApiClient(settings).rest_client.pool_manager
-
-    def headers(self) -> dict[str, str]:
-        # The client's refresh hook has no lock of its own.
-        with self._lock:
-            found = self._settings.auth_settings().values()
-            return {auth["key"]: auth["value"] for auth in found if auth["value"]}
-
-    def _load_file(self, config: Any, paths: str, settings: Any) -> str:
         try:
-            contexts, current = _contexts(config, paths)
-            name = self._context or current
-            if name not in contexts:
-                problem = f"has no context {name!r}" if name else "has no current context"
-                raise ClusterError(
-                    f"The kubeconfig {paths} {problem}. "
-                    f"Pass --context with one of: {', '.join(contexts) or '(it has none)'}.",
-                    code="bad-kubeconfig",
-                )
-            config.load_kube_config(paths, name, settings, persist_config=False)
-        except ClusterError:
-            raise
+            self._provider = self._provider or config.kube_config.KubeConfigLoader(
+                {
+                    "current-context": "x",
+                    "contexts": [{"name": "x", "context": {"cluster": "x", "user": "x"}}],
+                    "clusters": [{"name": "x", "cluster": {}}],
+                    "users": [{"name": "x", "user": {"auth-provider": target.user.auth_provider}}],
+                }
+            )
+            self._provider.load_and_set(client.Configuration())
+            return str(self._provider.token)
         except Exception as error:
-            # Only the client's own messages are quoted: a parser's can show a token.
-            why = error if isinstance(error, config.ConfigException) else type(error).__name__
-            raise ClusterError(
-                f"The kubeconfig {paths} cannot be used ({str(why).splitlines()[0][:160]}). "
-                "Check it with `kubectl config view`.",
-                code="bad-kubeconfig",
-            ) from None
-        return str(contexts[name].get("namespace") or "default")
+            why = f"its auth-provider gave no token: {type(error).__name__}"
+            raise target.unusable(why) from None
 
 
-def _contexts(config: Any, paths: str) -> tuple[dict[str, dict[str, str]], str | None]:
-    merged = config.kube_config.KubeConfigMerger(paths).config
-    named = {entry["name"]: entry["context"].value for entry in merged["contexts"]}
-    return named, merged.safe_get("current-context")
-
-
-def _load_service_account(config: Any, settings: Any) -> str:
+def _read(target: Target, file: str) -> bytes:
     try:
-        config.load_incluster_config(settings)
-        return _POD_NAMESPACE.read_text().strip()
-    except (config.ConfigException, OSError) as error:
-        raise ClusterError(
-            f"This pod has no service account token ({error}). "
-            "Set automountServiceAccountToken: true, or set KUBECONFIG.",
-            code="no-kubeconfig",
-        ) from None
+        return Path(file).read_bytes() if file else b""
+    except (OSError, ValueError) as error:
+        raise target.unusable(f"{file}: {getattr(error, 'strerror', error)}") from None
+
+
+def _headers(user: User, proof: Proof) -> tuple[tuple[str, str], ...]:
+    headers = [
+        ("Authorization", proof.authorization),
+        ("Impersonate-User", user.as_user),
+        ("Impersonate-Uid", user.as_uid),
+        *(("Impersonate-Group", group) for group in user.as_groups),
+        *(
+            (f"Impersonate-Extra-{quote(key, safe='')}", value)
+            for key, values in user.as_user_extra.items()
+            for value in values
+        ),
+    ]
+    return tuple((name, value) for name, value in headers if value)

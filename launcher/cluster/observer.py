@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from launcher.cluster.api import Api
+from launcher.cluster.deadline import aside
 from launcher.cluster.failures import ApiError
 from launcher.cluster.watch import Mirror, trimmed
 from launcher.errors import ClusterError
@@ -35,6 +36,7 @@ class Observer:
         self.served = served
         self._api, self._namespace, self._follow = api, namespace, follow
         self._mirrors: dict[object, Mirror[Any] | None] = {}
+        self._closed = False
         self._own = f"{labels.KEY}={labels.run_key(namespace, name)}"
         self._stem = name[:8]  # long names are shortened in those of objects
 
@@ -61,11 +63,11 @@ class Observer:
             )
             new["channels"] = self._mirror(kinds.RESOURCE_SLICE, _channel, fields=channels, **wide)
         new = {key: mirror for key, mirror in new.items() if key not in self._mirrors}
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(self._start, new, new.values()))
+        for started in [aside(partial(self._start, *each)) for each in new.items()]:
+            started.result()
 
     def snapshot(self, topology_key: str) -> Snapshot:
-        found = {key: mirror.values() for key, mirror in self._mirrors.items() if mirror}
+        found = {key: mirror.values() for key, mirror in self._mirrors.copy().items() if mirror}
         pods, events = found.pop(kinds.POD, ()), found.pop(kinds.EVENT, ())
         nodes, channels = found.get("nodes"), found.get("channels")
         return Snapshot(
@@ -91,10 +93,12 @@ class Observer:
     @property
     def error(self) -> ClusterError | None:
         """Why the snapshots are going stale, if they are."""
-        return next((m.error for m in self._mirrors.values() if m and m.error), None)
+        return next((m.error for m in self._mirrors.copy().values() if m and m.error), None)
 
     def close(self) -> None:
-        for mirror in filter(None, self._mirrors.values()):
+        """Returns at once, whatever the cluster is doing."""
+        self._closed = True
+        for mirror in filter(None, list(self._mirrors.values())):
             mirror.stop()
 
     def _mirror(
@@ -124,6 +128,8 @@ class Observer:
                 raise
             mirror = None
         self._mirrors[key] = mirror
+        if mirror and self._closed:
+            mirror.stop()
 
     def _event(self, event: Obj) -> Obj | None:
         about = event.get("involvedObject") or {}

@@ -14,13 +14,13 @@ class Throttle:
         self._next = 0.0
         self._lock = threading.Lock()
 
-    def wait(self) -> None:
+    def delay(self) -> float:
+        """Take a turn, and say how long it is until then."""
         with self._lock:
             now = time.monotonic()
             start = max(self._next, now - 1)
             self._next = start + self._interval
-        if start > now:
-            time.sleep(start - now)
+        return max(start - now, 0.0)
 
     def pause(self, seconds: float) -> None:
         """Hold every writer back, as the server asked one of them to."""

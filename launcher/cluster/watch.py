@@ -6,6 +6,7 @@ import contextlib
 import json
 import random
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Generic, Self, TypeVar
 
@@ -13,10 +14,13 @@ import urllib3
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
-from launcher.errors import ClusterError
+from launcher.errors import ClusterError, WaitTimeout
 from launcher.kube.kinds import Kind, Obj
 
 T = TypeVar("T")
+
+_HEALTHY_SECONDS = 1.0
+"""A watch that ends sooner has failed, however politely."""
 
 
 def trimmed(obj: Obj) -> Obj:
@@ -56,16 +60,22 @@ class Mirror(Generic[T]):
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
+        self._thread: threading.Thread | None = None
 
     def start(self) -> Self:
         """List now, raising if that fails, then follow in the background."""
         self.refresh()
-        threading.Thread(target=self._follow, name=f"watch {self.kind.name}", daemon=True).start()
+        thread = threading.Thread(target=self._follow, name=f"watch {self.kind.name}", daemon=True)
+        thread.start()
+        self._thread = thread
         return self
 
     def stop(self) -> None:
+        """Returns at once."""
         self._stopped.set()
         self._hang_up()
+        if self._thread:
+            self._api.hanging_up.add(self._thread)
 
     def values(self) -> list[T]:
         return list(self._items.values())
@@ -75,16 +85,15 @@ class Mirror(Generic[T]):
 
     def refresh(self) -> None:
         """List again, and drop the watch: it may be hanging, or behind the list."""
+
+        def keyed(obj: Obj) -> tuple[str, T] | None:
+            return None if (kept := self._keep(obj)) is None else (_key(obj), kept)
+
         with self._lock:
-            fresh: dict[str, T] = {}
-            version = None
-            for page in self._api.pages(
-                self.kind, self._namespace, labels=self._labels, fields=self._fields
-            ):
-                version = page["metadata"]["resourceVersion"]
-                for obj in page["items"]:
-                    if (kept := self._keep(obj)) is not None:
-                        fresh[_key(obj)] = kept
+            found, version = self._api.collect(
+                self.kind, self._namespace, keyed, labels=self._labels, fields=self._fields
+            )
+            fresh = dict(found)
             old, self._items, self._version = self._items, fresh, version
             self._lists += 1
             self._hang_up()
@@ -95,13 +104,19 @@ class Mirror(Generic[T]):
     def _follow(self) -> None:
         failures = 0
         while not self._stopped.is_set():
-            lists = self._lists
+            lists, began = self._lists, time.monotonic()
             try:
                 if self._version is None:
                     self.refresh()
+                    lists, began = self._lists, time.monotonic()
                 self._watch()
-                failures = 0
-                continue
+                if lists != self._lists or time.monotonic() - began >= _HEALTHY_SECONDS:
+                    failures = 0
+                    continue
+                if failures >= 3:
+                    self._version = None  # watches bring nothing, so lists have to
+            except WaitTimeout:
+                return  # whoever reads this copy has run out of time too
             except ClusterError as error:
                 self.error = error
                 if isinstance(error, ApiError) and error.status in (410, 504):

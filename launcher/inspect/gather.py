@@ -115,13 +115,12 @@ def _autoscalers(reader: Reader) -> dict[Kind, list[Obj]]:
 
 def _occupants(reader: Reader, own: list[Obj]) -> list[Occupant] | None:
     uids = {pod["metadata"]["uid"] for pod in own}
+
+    def stranger(pod: Obj) -> Occupant | None:
+        return None if pod["metadata"]["uid"] in uids else _occupant(pod)
+
     try:
-        return [
-            occupant
-            for page in reader.api.pages(kinds.POD, fields=UNFINISHED)
-            for pod in page["items"]
-            if pod["metadata"]["uid"] not in uids and (occupant := _occupant(pod))
-        ]
+        return reader.api.collect(kinds.POD, None, stranger, fields=UNFINISHED)[0]
     except ApiError as error:
         if error.status != 403:
             raise
