@@ -69,5 +69,4 @@ def _nodes(api: Api, pods: Iterable[Obj]) -> dict[str, Node] | None:
     """Only a node can say that it is lost. Its pods are then unready, so most lists need none."""
     if all(is_ready(pod) or is_finished(pod) or not node_of(pod) for pod in pods):
         return None
-    pages = api.pages(kinds.NODE)
-    return if_allowed(lambda: {name_of(n): Node.parse(n) for page in pages for n in page["items"]})
+    return if_allowed(lambda: {n.name: n for n in api.collect(kinds.NODE, None, Node.parse)[0]})
