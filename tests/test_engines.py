@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from launcher.plan.choices import Choices
+from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.launch import Launch
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, refusals
 from launcher.render.pods import pod_template
@@ -21,10 +21,13 @@ VLLM = "python3 -m dynamo.vllm --model m --served-model-name m"
 TRTLLM = "python3 -m dynamo.trtllm --model m --served-model-name m"
 
 
-def launch_of(engine, decode, *, discovery="etcd", nvlink="rack", name="chat", **fields):
+def launch_of(
+    engine, decode, *, discovery="etcd", nvlink="rack", name="chat", choices=(), **fields
+):
     fields = {"model": "m", **fields}
     service = Disaggregated(name=name, image="i", engine=engine, decode=decode, **fields)
-    launch = Launch("team", name, service, Choices(discovery=discovery, nvlink=nvlink))
+    chosen = {"rendering": RENDERING, "discovery": discovery, "nvlink": nvlink, **dict(choices)}
+    launch = Launch("team", name, service, Choices(**chosen))
     launch.enrol()
     return launch
 
@@ -63,6 +66,7 @@ def argv(main):
             Role(gpus=48, dp=48, ep=48, args=["--own"]),
             11,
             f"{SGLANG} --tp-size 48 --dp-size 48 --enable-dp-attention --ep-size 48 --host 0.0.0.0 "
+            "--enable-dp-lm-head --moe-dense-tp-size 1 --moe-a2a-backend deepep "
             "--dist-init-addr lead:29500 --nnodes 12 --node-rank 11 --own",
         ),
         (

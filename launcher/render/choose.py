@@ -108,6 +108,9 @@ def _try(
             single_gang=choices.single_gang or setup.single_gang,
             placer="scheduler" if setup.places else choices.placer,
         )
+    if isinstance(workload, Disaggregated):
+        options = choices.options | engines.transfer_options(workload, choices)
+        choices = replace(choices, options=options)
     return next(iter(engines.refusals(workload, shapes_of(workload, choices), runtime)), choices)
 
 

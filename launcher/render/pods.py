@@ -8,7 +8,7 @@ from launcher.kube.objects import merge
 from launcher.plan.launch import Gang, Launch, Replica
 from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
 from launcher.render import names
-from launcher.render.engines import engine_template, with_multinode_flags
+from launcher.render.engines import as_rank_0, engine_template, with_multinode_flags
 from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
@@ -32,10 +32,7 @@ def pod_template(
 ) -> Obj:
     """`replica` is None for all the segments of a training job; `extra` is the scheduler's part."""
     shape = launch.shapes[replica.role if replica else TRAINER]
-    main = {"name": CONTAINER}
-    template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
-    template = _with_settings(template, launch, shape, ranks)
-    template = _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
+    template = _role_template(launch, shape, ranks)
     template = _with_env_everywhere(template, _env(launch, shape, gang, replica, ranks))
     template = merge(merge(template, extra), _identity(launch, shape, gang, replica))
     template = placed(template, launch, shape, replica)
@@ -50,6 +47,24 @@ def pod_template(
     elif replica is None:
         return with_computed_segment(template, shape.pods)
     return with_computed_rank(template, ranks, training=shape.role == TRAINER)
+
+
+def command_words(launch: Launch, role: str) -> list[str]:
+    """Rank 0's command and arguments, after the user's `args` and patches; `$(NAME)` is unexpanded.
+
+    It needs no seats. Without a `command` or an engine, the image's entry point is left out.
+    """
+    adds_flags = launch.choices.runtime == "dynamo"  # its operator adds the multi-node flags
+    ranks = Ranks("$(LAUNCHER_LEADER_ADDR)", engine_flags=not adds_flags)
+    main = main_container(_role_template(launch, launch.shapes[role], ranks))
+    return as_rank_0([*main.get("command", ()), *main.get("args", ())])
+
+
+def _role_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+    main = {"name": CONTAINER}
+    template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
+    template = _with_settings(template, launch, shape, ranks)
+    return _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
 
 
 def _with_settings(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:

@@ -134,7 +134,9 @@ def test_a_recipe_renders_back_with_its_containers_intact(recipe):
             expected[mount["mountPoint"]] = {"persistentVolumeClaim": {"claimName": mount["name"]}}
         if size := dig(service, "sharedMemory", "size"):
             expected["/dev/shm"] = {"emptyDir": {"medium": "Memory", "sizeLimit": size}}
-        assert mounted(main, spec, objects) == expected
+        found = mounted(main, spec, objects)
+        assert bool(found.pop("/etc/dynamo/topology", None)) == (name.lower() != "frontend")
+        assert found == expected
 
 
 def test_a_runtime_version_comes_back():

@@ -15,6 +15,7 @@ _RENDEZVOUS_PORT = 29500
 _DATA_PARALLEL_PORT = 13445
 _LEADER = "$(LAUNCHER_LEADER_ADDR)"
 _RANK = "$(LAUNCHER_NODE_RANK)"
+_START_RANK_SCRIPT = 'exec "$$@" --data-parallel-start-rank $$(('
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ class MultinodeFlags:
         if not self.shell:
             return list(command)
         return ["/bin/sh", "-c", literal(f'exec "$@" {self.shell}'), "sh", *command]
+
+
+def as_rank_0(words: list[str]) -> list[str]:
+    """What rank 0 runs, where `words` are under the shell that `around` adds."""
+    if words[:2] == ["/bin/sh", "-c"] and "".join(words[2:3]).startswith(_START_RANK_SCRIPT):
+        return [*words[4:], "--data-parallel-start-rank", "0"]
+    return words
 
 
 def multinode_flags(engine: str, layout: Layout, *, leader: bool) -> MultinodeFlags:

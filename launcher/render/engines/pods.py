@@ -6,14 +6,10 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
 from launcher.plan.launch import Launch
 from launcher.plan.shapes import Shape
+from launcher.render.engines.command import worker_command
 from launcher.render.engines.discovery import SYSTEM_PORT, discovery_env, discovery_patch
-from launcher.render.engines.flags import (
-    BOOTSTRAP_PORT,
-    Layout,
-    MultinodeFlags,
-    multinode_flags,
-    worker_flags,
-)
+from launcher.render.engines.flags import BOOTSTRAP_PORT
+from launcher.render.engines.transfer import transfer_patch
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER
 from launcher.spec.workloads import Disaggregated
@@ -28,8 +24,8 @@ _POD_FIELDS = {
     "POD_UID": "metadata.uid",
 }
 _WORKER_ENV = {
-    "DYN_SYSTEM_ENABLED": "true",
     "DYN_SYSTEM_PORT": str(SYSTEM_PORT),
+    # Dynamo logs this as unused, but without it a worker that serves answers its probes with 503.
     "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',
     "DYN_HEALTH_CHECK_ENABLED": "false",
 }
@@ -41,11 +37,13 @@ def engine_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
     service = launch.workload
     if not (isinstance(service, Disaggregated) and service.engine and shape.spec):
         return {}
-    container = _frontend(service) if shape.role == "frontend" else _worker(service, shape, ranks)
+    container = _frontend(service) if shape.role == "frontend" else _worker(launch, shape, ranks)
     container["env"] = [*_env(discovery_env(launch), _POD_FIELDS), *container["env"]]
     if shape.settings.command:
         container.pop("command", None)
     template = {"spec": {"containers": [{"name": CONTAINER, **container}]}}
+    if launch.choices.rendering >= 2:
+        template = merge(template, transfer_patch(launch, shape))
     return merge(template, discovery_patch(launch))
 
 
@@ -58,14 +56,20 @@ def _frontend(service: Disaggregated) -> Obj:
     }
 
 
-def _worker(service: Disaggregated, shape: Shape, ranks: Ranks) -> Obj:
-    assert service.engine
+def _worker(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+    service = launch.workload
+    assert isinstance(service, Disaggregated) and service.engine
     ports = {"system": SYSTEM_PORT}
     if service.engine == "sglang" and shape.role == "prefill":
         ports["bootstrap"] = BOOTSTRAP_PORT
-    container = {
+    env = _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if shape.claims else {})
+    if launch.choices.rendering < 2:
+        env = {"DYN_SYSTEM_ENABLED": "true"} | env
+    elif service.engine == "vllm":
+        env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(_MODEL_LOAD_SECONDS)
+    container: Obj = {
         "env": _env(
-            _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if shape.claims else {}),
+            env,
             {"VLLM_NIXL_SIDE_CHANNEL_HOST": "status.podIP"} if service.engine == "vllm" else {},
         ),
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
@@ -73,12 +77,10 @@ def _worker(service: Disaggregated, shape: Shape, ranks: Ranks) -> Obj:
     }
     if shape.settings.command:
         return container
-    joining = MultinodeFlags()
-    if ranks.engine_flags:
-        joining = multinode_flags(service.engine, Layout.of(shape), leader=ranks.leader)
+    joining, args = worker_command(launch, shape, ranks)
     return container | {
         "command": joining.around(["python3", "-m", f"dynamo.{service.engine}"]),
-        "args": [*worker_flags(service, shape), *joining.args],
+        "args": args,
     }
 
 

@@ -1,0 +1,97 @@
+"""A worker's whole command: the layout's flags, less any that the user's `args` settle."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from launcher.plan.launch import Launch
+from launcher.plan.shapes import Shape
+from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags, worker_flags
+from launcher.render.engines.spelling import Flags, read_flags, split_flags
+from launcher.render.engines.transfer import shares_domains
+from launcher.render.stack import Ranks
+from launcher.spec.workloads import Disaggregated
+
+_VLLM_SIZES = {
+    "tensor-parallel-size": "tp",
+    "pipeline-parallel-size": "pp",
+    "data-parallel-size": "dp",
+}
+_OWN_BALANCING = (
+    "data-parallel-external-lb",
+    "data-parallel-multi-port-external-lb",
+    "data-parallel-rank",
+)
+# Each of our flags, and the user's flags that the engine refuses beside it.
+_CONFLICTS = {
+    "enable-dp-lm-head": ("enable-tp-lm-head-all-to-all",),
+    "data-parallel-hybrid-lb": (*_OWN_BALANCING, "headless"),
+    "data-parallel-size-local": ("data-parallel-external-lb", "data-parallel-rank"),
+    "data-parallel-start-rank": ("data-parallel-external-lb", "data-parallel-rank"),
+}
+
+
+def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[MultinodeFlags, list[str]]:
+    """What joins the pods, for its shell, and every flag that comes before the user's `args`."""
+    service = launch.workload
+    assert isinstance(service, Disaggregated) and service.engine
+    engine, flags = service.engine, worker_flags(service, shape)
+
+    def joined(layout: Layout) -> MultinodeFlags:
+        if not ranks.engine_flags:
+            return MultinodeFlags()
+        return multinode_flags(engine, layout, leader=ranks.leader)
+
+    layout = Layout.of(shape)
+    if launch.choices.rendering < 2:
+        return joined(layout), [*flags, *joined(layout).args]
+
+    own = read_flags(engine, shape.settings.args)
+    if engine == "vllm":
+        given = {short: _size(own, name) for name, short in _VLLM_SIZES.items()}
+        layout = replace(layout, **{short: size for short, size in given.items() if size})
+    # A flag would override the user's file, which launcher cannot read.
+    if "config" not in own:
+        final = read_flags(engine, flags) | own
+        if engine == "sglang":
+            flags += _expert_flags(final, layout.nodes)
+        if engine == "vllm" and shares_domains(launch) and "kv-transfer-config" not in own:
+            flags.append("--enable-cumem-allocator")  # only such memory crosses nodes on NVLink
+
+    def settled(name: str) -> bool:
+        return name in own or any(own.get(other) for other in _CONFLICTS.get(name, ()))
+
+    joining, kept = joined(layout), []
+    for name, _, words in split_flags(engine, [*flags, *joining.args]):
+        if not settled(name):
+            kept += words
+        elif not ranks.engine_flags and name in _VLLM_SIZES and _size(own, name):
+            kept += [words[0], str(own[name])]  # Dynamo's operator reads no other spelling
+    return MultinodeFlags() if settled("data-parallel-start-rank") else joining, kept
+
+
+def _expert_flags(final: Flags, nodes: int) -> list[str]:
+    """Beside data-parallel attention, SGLang would cut every other layer over all the GPUs."""
+    if not final.get("enable-dp-attention") or min(_size(final, f"{p}p-size") for p in "de") < 2:
+        return []
+    flags = ["--enable-dp-lm-head"]
+    if nodes == 1:
+        return flags
+    flags += ["--moe-dense-tp-size", "1"]
+    # DeepEP spreads experts over every GPU, whatever --ep-size says, and suits only some runners.
+    if (
+        _size(final, "ep-size") == _size(final, "tp-size")
+        and final.get("moe-a2a-backend", "deepep") == "deepep"
+        and final.get("moe-runner-backend", "auto") in ("auto", "deep_gemm")
+    ):
+        flags += ["--moe-a2a-backend", "deepep"]
+        modes: dict[object, str] = {"prefill": "normal", "decode": "low_latency"}
+        if mode := modes.get(final.get("disaggregation-mode")):
+            flags += ["--deepep-mode", mode]
+    return flags
+
+
+def _size(flags: Flags, name: str) -> int:
+    """0 where it is not given as a number."""
+    text = str(flags.get(name))
+    return int(text) if text.isdecimal() and len(text) < 7 else 0
