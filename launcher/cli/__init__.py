@@ -18,6 +18,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         inspection.wait,
         inspection.why,
         inspection.logs,
+        inspection.forward,
         inspection.list_runs,
         inspection.doctor,
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,35 @@ def why(name: str, form: str) -> None:
       launcher why job/pretrain -n research
     """
     output.view(options.connect().why(name), form)
+
+
+@click.command()
+@options.name_argument()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The local port. Default: a free one.",
+)
+@options.output_option()
+@options.cluster_options
+def forward(name: str, port: int, form: str) -> None:
+    """Reach a service from this machine, until Ctrl-C.
+
+    Prints a URL on loopback, which goes on working when a frontend is replaced.
+
+    \b
+    Example:
+      launcher forward deepseek-r1 --port 8000
+    """
+    with options.connect().get(name).forward(port) as url:
+        if form == "json":
+            output.record({"url": url})
+        else:
+            click.echo(url)
+        output.say(f"Forwarding to {name}. Ctrl-C ends it.")
+        threading.Event().wait()
 
 
 def _number_option(name: str, help: str) -> Callable[[options.F], options.F]:

@@ -60,14 +60,14 @@ class Tunnel(PortForward):  # type: ignore[misc]
 
 def _upgrade(api: Api, path: str) -> Any:
     # The client's own handshake would send the token alone, and so drop impersonation.
+    access = api.access()
     connection = _connection(api)
-    credentials = api._credentials
     upgraded: Any = websocket.WebSocket()
     try:
         upgraded.connect(
-            credentials.host.replace("http", "ws", 1) + path,
+            access.host.replace("http", "ws", 1) + path,
             socket=connection,
-            header=[f"{name}: {value}" for name, value in credentials.headers().items()],
+            header=[f"{name}: {value}" for name, value in access.headers],
             subprotocols=["v4.channel.k8s.io"],
             redirect_limit=0,
         )
@@ -77,9 +77,9 @@ def _upgrade(api: Api, path: str) -> Any:
             answer = urllib3.HTTPResponse(
                 error.resp_body or b"", status=error.status_code, reason="to a port-forward"
             )
-            raise failures.from_response(answer, credentials.host) from None
+            raise failures.from_response(answer, access.host) from None
         if isinstance(error, websocket.WebSocketException | OSError):
-            raise failures.from_transport(error, credentials.host) from None
+            raise failures.from_transport(error, access.host) from None
         raise
     return upgraded
 
@@ -93,7 +93,7 @@ def _connection(api: Api) -> socket.socket:
     response.drain_conn()
     if taken is None:
         raise ClusterError(
-            f"{api._credentials.host} closes each connection after one answer, so no port can be "
+            f"{api.access().host} closes each connection after one answer, so no port can be "
             "forwarded. Check any proxy in front of it."
         )
     return taken
