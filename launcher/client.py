@@ -67,6 +67,9 @@ class Launcher:
         return launcher
 
     def close(self) -> None:
+        """Close the connections. Its runs still work afterwards, and keep none open."""
+        if "_api" in vars(self):
+            self._api.close()
         self._owned.close()
 
     def __enter__(self) -> Self:
