@@ -16,7 +16,7 @@ PEERS = """
 import os, socket, time
 leader = (os.environ["LEADER"], int(os.environ["PORT"]))
 if os.environ["JOB_COMPLETION_INDEX"] == "0":
-    assert leader[0] == os.environ["ME"]
+    assert socket.gethostbyname(leader[0]) == os.environ["ME"]
     print(socket.create_server(leader).accept()[0].recv(99).decode())
 else:
     while (peer := socket.socket()).connect_ex(leader):

@@ -9,7 +9,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from launcher.sandbox.programs import API_ADDRESS
+
 _CA_NAME = "launcher-sandbox"
+_API_NAME = "kubernetes.default.svc"
 
 
 def write_keys(folder: Path) -> None:
@@ -20,11 +23,14 @@ def write_keys(folder: Path) -> None:
     """
     ca_key, server_key, accounts_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
     authority = _certificate(_CA_NAME, ca_key, ca_key, is_authority=True)
-    loopback = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
+    names = [
+        *(x509.IPAddress(ipaddress.ip_address(each)) for each in ("127.0.0.1", API_ADDRESS)),
+        *map(x509.DNSName, ["localhost", _API_NAME, f"{_API_NAME}.cluster.local"]),
+    ]
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     server = (
         _certificate("server", server_key, ca_key, is_authority=False)
-        .add_extension(x509.SubjectAlternativeName(loopback), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
     )
     pem = serialization.Encoding.PEM

@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import Any
 
 KUBECONFIG = "kubeconfig"
+POD_PROGRAMS = "bin"
+"""A folder on the PATH of pods. It holds etcd."""
+API_ADDRESS = "172.20.0.1"
+"""Where pods find the API server: the first address of the Services' range."""
 
 # etcd wants host:port even here, and makes a socket file of that name in its working directory,
 # which only this user can enter.
@@ -39,6 +43,10 @@ def kubeconfig(server: str, authority: Path, token: str) -> str:
         "contexts": [{"name": "sandbox", "context": context}],
     }
     return json.dumps(config, indent=2)
+
+
+def own_server() -> str:
+    return str(json.loads(Path(KUBECONFIG).read_text())["clusters"][0]["cluster"]["server"])
 
 
 def with_token(original: str, token: str, namespace: str) -> str:

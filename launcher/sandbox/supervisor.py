@@ -63,6 +63,8 @@ class Supervisor:
         self._spawn("etcd")
         pki.write_keys(self._folder)
         programs.write_settings(self._folder, self._token)
+        (self._folder / programs.POD_PROGRAMS).mkdir()
+        (self._folder / programs.POD_PROGRAMS / "etcd").symlink_to(self._binaries / "etcd")
         authority = self._folder / "ca.crt"
         draft = self._folder / "kubeconfig.draft"
         draft.write_text(

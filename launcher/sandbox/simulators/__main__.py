@@ -23,9 +23,9 @@ from launcher.sandbox.settings import SETTINGS_NAME, SETTINGS_NAMESPACE, Setting
 from launcher.sandbox.simulators.base import World
 from launcher.sandbox.simulators.domain_controller import DomainController
 from launcher.sandbox.simulators.kubelet import Kubelet
-from launcher.sandbox.simulators.log_server import serve_logs
 from launcher.sandbox.simulators.node_lifecycle import NodeLifecycle
 from launcher.sandbox.simulators.provisioner import Provisioner
+from launcher.sandbox.simulators.server import serve
 
 _SETTINGS = (kinds.CONFIG_MAP, SETTINGS_NAME, SETTINGS_NAMESPACE)
 
@@ -34,7 +34,7 @@ def main(listener: socket.socket) -> None:
     api = Api(Path(KUBECONFIG).absolute(), manager="sandbox-simulators")
     world = World(api, _first_settings(api))
     kubelet = Kubelet(world).start()
-    serve_logs(listener, kubelet)
+    serve(listener, kubelet)
     built_in = [
         kubelet,
         DomainController(world, kubelet.plugin).start(),

@@ -13,12 +13,12 @@ def identity(pod: Obj) -> str:
 
 
 def cluster_address(name: str) -> str:
-    """What the API shows. It refuses a loopback address in an EndpointSlice."""
+    """What the API shows and eth0 has. An EndpointSlice may hold no loopback address."""
     return f"10.{_octets(name)}"
 
 
 def local_address(name: str) -> str:
-    """What a container that really runs is told instead."""
+    """What a container is told instead on a machine that allows no namespaces."""
     return f"127.{_octets(name)}"
 
 

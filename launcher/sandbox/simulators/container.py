@@ -11,11 +11,13 @@ from fnmatch import fnmatchcase
 from launcher.cluster.api import Api
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import format_time, name_of
-from launcher.sandbox.settings import NEVER, Behavior, Rule, Settings
+from launcher.sandbox.network.router import Attachment
+from launcher.sandbox.settings import NEVER, Behavior, Image, Rule, Settings
 from launcher.sandbox.simulators import inputs
 from launcher.sandbox.simulators.base import Clock
 from launcher.sandbox.simulators.execution import Process
 from launcher.sandbox.simulators.logs import Log
+from launcher.sandbox.simulators.probes import Probes
 
 _SLEEP = re.compile(r"(?:\S*sh -c )?(?:exec )?(?:\S*/)?sleep (\d+\.?\d*|inf|infinity)")
 _RETRY_SECONDS = 0.5
@@ -35,6 +37,8 @@ class Turn:
     """Takes a reason, a message and whether it is a warning."""
     spend: Callable[[Rule], bool]
     """Uses up one of the times that a fault may strike; False if none is left."""
+    attach: Callable[[bool], Attachment | None]
+    """The pod's network. On a machine without namespaces: None, or OSError if it is required."""
     wake: Callable[[], None]
 
     def pause(self, failures: int) -> float:
@@ -47,6 +51,9 @@ class Attempt:
     id: str = field(default_factory=lambda: f"sandbox://{uuid.uuid4().hex}")
     log: Log = field(default_factory=Log)
     process: Process | None = None
+    probes: Probes | None = None
+    condemned: float | None = None
+    """When a probe's failure had it told to stop."""
     logged: set[int] = field(default_factory=set)
     ready: bool = False
     signalled: bool = False
@@ -81,6 +88,17 @@ class Container:
     @property
     def is_ready(self) -> bool:
         return self.current is not None and self.current.ready
+
+    @property
+    def has_started(self) -> bool:
+        if self.current and self.current.probes:
+            return self.is_running and self.current.probes.started
+        return self.is_ready or (self.is_running and "startupProbe" not in self.spec)
+
+    @property
+    def lets_others_start(self) -> bool:
+        """For a sidecar. Simulated probes all pass at one moment."""
+        return self.has_started if self.current and self.current.probes else self.is_ready
 
     @property
     def exit_code(self) -> int | None:
@@ -124,6 +142,8 @@ class Container:
         if self.current:
             if self.current.process:
                 self.current.process.kill()
+            if self.current.probes:
+                self.current.probes.stop()
             self.current.log.close()
 
     def status(self) -> Obj:
@@ -143,7 +163,7 @@ class Container:
             "state": state,
             "lastState": {"terminated": self.previous.ending} if self.previous else {},
             "ready": self.exit_code == 0 if self.is_init else self.is_ready,
-            "started": self.is_ready or (self.is_running and "startupProbe" not in self.spec),
+            "started": self.has_started,
             "restartCount": max(self._starts - 1, 0),
         }
 
@@ -217,10 +237,7 @@ class Container:
         try:
             # Without a command there is only the image's entrypoint, which cannot run here.
             if turn.behavior.execute and self.spec.get("command"):
-                image = turn.settings.image(self.spec["image"])
-                attempt.process = Process(
-                    turn.api, turn.pod, self.spec, image, attempt.log, turn.wake
-                )
+                self._execute(attempt, turn)
             else:
                 inputs.environment(turn.pod, self.spec, turn.lookup)
                 attempt.log.say(f"simulated container {self.name} started")
@@ -255,9 +272,35 @@ class Container:
             self._end(turn, attempt.process.exit_code)
         elif not attempt.process and clock.reached(attempt.started + self._lifetime(turn.behavior)):
             self._end(turn, 0)
+        elif attempt.probes:
+            self._heed(attempt, attempt.probes, turn)
         elif not attempt.ready and not self.is_init:
             probed = "startupProbe" in self.spec or "readinessProbe" in self.spec
             attempt.ready = not probed or clock.reached(attempt.started + turn.behavior.ready)
+
+    def _execute(self, attempt: Attempt, turn: Turn) -> None:
+        image = turn.settings.image(self.spec["image"])
+        # An image's servers listen on every address, which must never mean the machine's.
+        network = turn.attach(image != Image())
+        attempt.process = Process(turn.api, turn.pod, self.spec, image, network)
+        attempt.process.attend(attempt.log, turn.wake)
+        if network and not self.is_init:
+            attempt.probes = Probes(self.spec, attempt.process, network, turn.wake)
+
+    def _heed(self, attempt: Attempt, probes: Probes, turn: Turn) -> None:
+        attempt.ready = probes.ready
+        fatal = probes.fatal
+        while probes.complaints:
+            turn.event("Unhealthy", probes.complaints.popleft(), True)
+        if not fatal:
+            return
+        if attempt.condemned is None:
+            attempt.condemned = turn.clock.now
+            message = f"Container {self.name} failed {fatal} probe, will be restarted"
+            turn.event("Killing", message, False)
+        usual = turn.pod["spec"]["terminationGracePeriodSeconds"]
+        grace = self.spec[f"{fatal}Probe"].get("terminationGracePeriodSeconds", usual)
+        self.stop(turn, attempt.condemned, grace)
 
     def _lifetime(self, behavior: Behavior) -> float:
         if self.is_init:

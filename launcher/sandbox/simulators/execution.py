@@ -1,182 +1,186 @@
-"""Running a container's command as a local process, without root and without isolation.
-
-A process cannot be given mounts or DNS names of its own, so wherever a mount path or a peer's name
-appears in its command, arguments or environment, it is replaced by one that works here.
-"""
+"""Running a container's command as a local process, in its pod's namespaces where there are any."""
 
 import contextlib
+import json
 import os
-import posixpath
 import re
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from launcher.cluster.api import Api
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, name_of
 from launcher.sandbox import processes
+from launcher.sandbox.network.egress import machine_ports
+from launcher.sandbox.network.router import Attachment
+from launcher.sandbox.programs import POD_PROGRAMS
 from launcher.sandbox.settings import Image
-from launcher.sandbox.simulators import inputs
-from launcher.sandbox.simulators.addresses import local_address
+from launcher.sandbox.simulators import in_cluster, inputs, rewriting, volumes
 from launcher.sandbox.simulators.logs import Log
 
 # What an image would have set up: how this machine reaches its package indexes, and its locale.
 _INHERITED = re.compile(r"(PIP|UV|SSL_CERT|LC)_.*|LANG|.*_CA_BUNDLE|(HTTPS?|NO)_PROXY", re.I)
 _MAX_LINE = 1 << 16
+_ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("enter.py"))]
 
-
-def pod_folder(pod: Obj) -> Path:
-    return Path("pods", pod["metadata"]["uid"]).absolute()
+_Child = subprocess.Popen[bytes]
 
 
 class Process:
     """Raises OSError or ValueError if the command cannot start."""
 
     def __init__(
-        self,
-        api: Api,
-        pod: Obj,
-        container: Obj,
-        image: Image,
-        log: Log,
-        on_exit: Callable[[], None],
+        self, api: Api, pod: Obj, container: Obj, image: Image, network: Attachment | None
     ) -> None:
         self.exit_code: int | None = None
-        namespace = pod["metadata"]["namespace"]
-
-        def lookup(kind: kinds.Kind, name: str) -> Obj | None:
-            return api.get(kind, name, namespace)
-
-        root = pod_folder(pod) / "containers" / container["name"]
-        env = inputs.environment(pod, container, lookup)
-        words = [*container["command"], *container.get("args", ())]
-        paths = [container["terminationMessagePath"], *_mount(pod, container, root, env, lookup)]
-        self._message_file = _inside(root, paths[0])
-        self._message_file.parent.mkdir(parents=True, exist_ok=True)
+        self._api, self._pod, self._container, self._image = api, pod, container, image
+        self._scratch: Path = volumes.pod_folder(pod) / "containers" / container["name"]
+        for name in ("tmp", "home", "root", "work"):
+            (self._scratch / name).mkdir(parents=True, exist_ok=True)
+        self._message_file: Path = self._scratch / "termination-message"
         self._message_file.write_text("")
-        workdir = _inside(root, container.get("workingDir", "/"))
-        for folder in (workdir, root / "tmp", root / "home"):
-            folder.mkdir(parents=True, exist_ok=True)
-        peers = _peer_names(api, namespace)
-
-        def localize(text: str) -> str:
-            return _rewrite_paths(peers(text), paths, root)
-
-        self._popen = subprocess.Popen(
-            [localize(inputs.expand(word, env)) for word in words],
-            env=_with_defaults(
-                {key: localize(value) for key, value in env.items()}, pod, image, root
-            ),
-            cwd=workdir,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+        self._env = inputs.environment(
+            pod, container, self._lookup, network.address if network else None
         )
+        words = [*container["command"], *container.get("args", ())]
+        command = [inputs.expand(word, self._env) for word in words]
+        mounts = volumes.mounts(pod, container, self._env, self._lookup)
+        mounts[container["terminationMessagePath"]] = self._message_file
+        if network:
+            self._child = self._start_in(network, command, mounts)
+        else:
+            self._child = self._start_on_the_machine(command, mounts)
+
+    def attend(self, log: Log, on_exit: Callable[[], None]) -> None:
         threading.Thread(target=self._attend, args=(log, on_exit), daemon=True).start()
 
+    def run_beside(self, command: list[str], seconds: float) -> tuple[int, bytes]:
+        """The exit code and output of another command in this container, which has namespaces."""
+        command = [inputs.expand(word, self._env) for word in command]
+        with _enter(self._orders | {"beside": self._child.pid, "command": command}) as child:
+            try:
+                output = child.communicate(timeout=seconds)[0]
+            except subprocess.TimeoutExpired:
+                processes.kill([-child.pid])
+                raise TimeoutError(f"command timed out after {seconds:g}s") from None
+        return child.returncode, output
+
     def terminate(self) -> None:
-        self._popen.send_signal(signal.SIGTERM)
+        self._child.send_signal(signal.SIGTERM)
 
     def kill(self) -> None:
-        if self._popen.returncode is None:
-            processes.kill([*processes.descendants(self._popen.pid), -self._popen.pid])
+        if self._child.returncode is None:
+            processes.kill([*processes.descendants(self._child.pid), -self._child.pid])
 
     def termination_message(self) -> str:
         with contextlib.suppress(OSError):
             return self._message_file.read_bytes()[-4096:].decode(errors="replace")
         return ""
 
+    def _lookup(self, kind: kinds.Kind, name: str) -> Obj | None:
+        return self._api.get(kind, name, self._pod["metadata"]["namespace"])
+
+    def _start_in(self, network: Attachment, command: list[str], mounts: dict[str, Path]) -> _Child:
+        pod, scratch = self._pod, self._scratch
+        in_cluster.write_token(self._api, pod)
+        mounts = in_cluster.name_files(pod, network.address) | mounts
+        env = self._with_defaults(in_cluster.API_ENV | self._env, Path(POD_PROGRAMS).absolute())
+        given = [*command, *env.values(), *self._file_texts()]
+        own_ports = {port["containerPort"] for port in self._container.get("ports") or ()}
+        for port in machine_ports("\n".join(given)) - own_ports:
+            network.lend(port)
+        cwd = volumes.inside(Path("/"), self._container.get("workingDir", "/"))
+        if cwd.exists() and not any(
+            cwd.is_relative_to(p) or cwd in Path(p).parents for p in mounts
+        ):
+            cwd = scratch / "work"  # The machine's folder of that name is not the container's.
+        kept = [sys.prefix, sys.base_prefix, str(scratch / "tmp"), str(scratch / "home")]
+        kept += [os.path.dirname(self._image.bin)] if self._image.bin else []
+        self._orders: Obj = {
+            "user": network.router.user_namespace,
+            "root": str(scratch / "root"),
+            "cwd": str(cwd),
+            "env": env,
+        }
+        first = {
+            "network": network.namespace,
+            "hostname": in_cluster.hostname(pod),
+            "mounts": {path: str(source) for path, source in mounts.items()},
+            "kept": kept,
+            "command": command,
+        }
+        return _enter(self._orders | first, network.namespace)
+
+    def _file_texts(self) -> Iterable[str]:
+        for volume in self._pod["spec"].get("volumes") or ():
+            for _, content, _ in inputs.files(self._pod, volume, self._lookup):
+                yield content.decode(errors="replace")
+
+    def _start_on_the_machine(self, command: list[str], mounts: dict[str, Path]) -> _Child:
+        root = self._scratch / "root"
+        rewriting.link_mounts(root, mounts)
+        rewrite = rewriting.rewriter(self._api, self._pod["metadata"]["namespace"], mounts, root)
+        env = {key: rewrite(value) for key, value in self._env.items()}
+        cwd = volumes.inside(root, self._container.get("workingDir", "/"))
+        cwd.mkdir(parents=True, exist_ok=True)
+        return subprocess.Popen(
+            list(map(rewrite, command)),
+            env={"GLOO_SOCKET_IFNAME": "lo"} | self._with_defaults(env),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def _with_defaults(self, env: dict[str, str], programs: Path | None = None) -> dict[str, str]:
+        env = {**self._image.env, **env}
+        defaults = {key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)}
+        defaults |= {
+            "HOSTNAME": in_cluster.hostname(self._pod),
+            "HOME": str(self._scratch / "home"),
+            "TMPDIR": str(self._scratch / "tmp"),
+        }
+        path = env.get("PATH") or os.environ.get("PATH", os.defpath)
+        folders = [self._image.bin, Path(sys.executable).parent, programs, path]
+        return defaults | env | {"PATH": os.pathsep.join(str(each) for each in folders if each)}
+
     def _attend(self, log: Log, on_exit: Callable[[], None]) -> None:
         def copy_output() -> None:
-            assert self._popen.stdout
-            with self._popen.stdout as output:
+            assert self._child.stdout
+            with self._child.stdout as output:
                 while line := output.readline(_MAX_LINE):
                     log.write(line)
 
         reader = threading.Thread(target=copy_output, daemon=True)
         reader.start()
-        code = self._popen.wait()
-        processes.kill([-self._popen.pid])  # A container ends with its first process.
+        code = self._child.wait()
+        processes.kill([-self._child.pid])  # A container ends with its first process.
         reader.join(5)
         self.exit_code = 128 - code if code < 0 else code
         on_exit()
 
 
-def _mount(
-    pod: Obj, container: Obj, root: Path, env: dict[str, str], lookup: inputs.Lookup
-) -> list[str]:
-    """Link each volume into the container's folder, and return the mount paths."""
-    volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes") or ()}
-    paths = []
-    for mount in sorted(container.get("volumeMounts") or (), key=lambda m: len(m["mountPath"])):
-        volume = volumes[mount["name"]]
-        folder = pod_folder(pod) / "volumes" / volume["name"]
-        if claim := dig(volume, "persistentVolumeClaim", "claimName"):
-            uid = dig(lookup(kinds.VOLUME_CLAIM, claim), "metadata", "uid", default="gone")
-            folder = Path("claims", uid).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content, mode in inputs.files(pod, volume, lookup):
-            file = _inside(folder, name)
-            if not file.exists():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(content)
-                file.chmod(mode)
-        part = mount.get("subPath") or inputs.expand(mount.get("subPathExpr", ""), env)
-        target, link = _inside(folder, part), _inside(root, mount["mountPath"])
-        if not target.exists():
-            target.mkdir(parents=True)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(target)
-        paths.append(mount["mountPath"].rstrip("/"))
-    return paths
-
-
-def _inside(folder: Path, path: str) -> Path:
-    return folder / posixpath.normpath("/" + path).lstrip("/")
-
-
-def _rewrite_paths(text: str, paths: Collection[str], root: Path) -> str:
-    whole_path = rf"(?<![\w./~-])(?:{'|'.join(map(re.escape, paths))})(?![\w.-])"
-    return re.sub(whole_path, lambda match: f"{root}{match[0]}", text)
-
-
-def _peer_names(api: Api, namespace: str) -> Callable[[str], str]:
-    """Replaces HOST.SERVICE[.NAMESPACE[.svc[.cluster.local]]], for each headless Service."""
-    services = api.list(kinds.SERVICE, namespace)
-    headless = [name_of(each) for each in services if each["spec"].get("clusterIP") == "None"]
-    if not headless:
-        return lambda text: text
-    # A host is a pod that exists, or has the form of one that an index will name.
-    hosts = {pod["spec"].get("hostname") for pod in api.list(kinds.POD, namespace)} - {None}
-    host = "|".join([r"[a-z0-9-]+-\d+", *hosts])
-    suffix = rf"(?:\.{namespace}(?:\.svc(?:\.cluster\.local\.?)?)?)?"
-    name = re.compile(rf"(?<![\w.-])((?:{host})\.(?:{'|'.join(headless)})){suffix}(?![\w.-])")
-    return lambda text: name.sub(lambda match: local_address(f"{match[1]}.{namespace}"), text)
-
-
-def _with_defaults(env: dict[str, str], pod: Obj, image: Image, root: Path) -> dict[str, str]:
-    env = {**image.env, **env}
-    defaults = {key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)}
-    defaults |= {
-        "HOSTNAME": pod["spec"].get("hostname") or name_of(pod),
-        "HOME": str(root / "home"),
-        "TMPDIR": str(root / "tmp"),
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    path = env.get("PATH") or os.environ.get("PATH", os.defpath)
-    return (
-        defaults
-        | env
-        | {
-            "PATH": os.pathsep.join(
-                filter(None, [image.bin, str(Path(sys.executable).parent), path])
+def _enter(orders: Obj, *fds: int) -> _Child:
+    """Returns once the command has started. The orders hold secrets, so they are no arguments."""
+    reading, writing = os.pipe()
+    with open(reading) as report:
+        with open(writing, "w"), open(os.memfd_create("orders"), "w+") as file:
+            json.dump(orders | {"report": writing}, file)
+            file.seek(0)
+            child = subprocess.Popen(
+                _ENTER,
+                stdin=file,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[writing, *fds],
+                start_new_session=True,
             )
-        }
-    )
+        if failure := report.read():
+            child.communicate()
+            raise OSError(failure)
+    return child

@@ -26,7 +26,10 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda m: "$" if m[1] is None else env.get(m[1], m[0]), text)
 
 
-def environment(pod: Obj, container: Obj, lookup: Lookup) -> dict[str, str]:
+def environment(
+    pod: Obj, container: Obj, lookup: Lookup, address: str | None = None
+) -> dict[str, str]:
+    """`address` is the pod's, if it has a network of its own."""
     env: dict[str, str] = {}
     for source in container.get("envFrom") or ():
         for field, kind in (("configMapRef", kinds.CONFIG_MAP), ("secretRef", kinds.SECRET)):
@@ -36,14 +39,20 @@ def environment(pod: Obj, container: Obj, lookup: Lookup) -> dict[str, str]:
     for entry in container.get("env") or ():
         if "valueFrom" not in entry:
             env[entry["name"]] = expand(entry.get("value", ""), env)
+        elif address and "podIP" in dig(entry, "valueFrom", "fieldRef", "fieldPath", default=""):
+            env[entry["name"]] = address
         elif (found := _value_from(entry["valueFrom"], pod, container, lookup)) is not None:
             env[entry["name"]] = found
     return env
 
 
+def is_api_access(volume: Obj) -> bool:
+    return str(volume["name"]).startswith("kube-api-access-")
+
+
 def files(pod: Obj, volume: Obj, lookup: Lookup) -> Iterator[tuple[str, bytes, int]]:
     """The path, content and mode of each file that a volume starts with."""
-    if volume["name"].startswith("kube-api-access-"):
+    if is_api_access(volume):
         return
     mode = dig(volume, "projected", "defaultMode", default=0o644)
     for source in dig(volume, "projected", "sources", default=[volume]):

@@ -1,5 +1,6 @@
 """The kubelets of all nodes. A pod that meets no delay costs one status write."""
 
+import logging
 import shutil
 import threading
 from collections import Counter
@@ -10,14 +11,17 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_deleting, name_of
 from launcher.kube.pods import is_finished, node_of
 from launcher.sandbox.controller import key_of
+from launcher.sandbox.network.router import Attachment, Router
 from launcher.sandbox.settings import Rule
+from launcher.sandbox.simulators.addresses import cluster_address, identity
 from launcher.sandbox.simulators.base import Clock, Simulator
 from launcher.sandbox.simulators.container import Turn
 from launcher.sandbox.simulators.domain_plugin import DomainPlugin
-from launcher.sandbox.simulators.execution import pod_folder
 from launcher.sandbox.simulators.logs import Log
 from launcher.sandbox.simulators.node_lifecycle import is_lost
 from launcher.sandbox.simulators.pod import PodWorker
+from launcher.sandbox.simulators.services import Services
+from launcher.sandbox.simulators.volumes import pod_folder
 
 _REPEAT_EVENT_SECONDS = 5
 _COUNTED_EVENTS = ("Pulling image", "Failed to pull image")
@@ -36,6 +40,9 @@ class Kubelet(Simulator):
         self._abandoned: dict[str, list[PodWorker]] = {}
         """By node, the pods that were deleted while it was lost, which it does not know yet."""
         self._strikes: Counter[int] = Counter()
+        self._router: Router | OSError | None = None
+        """Made when the first command runs. An error says why this machine can have none."""
+        self._router_lock = threading.Lock()
         self.plugin = DomainPlugin(self.world, self)
         self._nodes = self.watch(kinds.NODE)
         self._pods = self.watch(kinds.POD, lambda pod: [key_of(pod)] if node_of(pod) else [])
@@ -56,6 +63,18 @@ class Kubelet(Simulator):
             raise LookupError(f'previous terminated container "{name}" in pod "{pod}" not found')
         reason = container.waiting["reason"] if container else "ContainerCreating"
         raise LookupError(f'container "{name}" in pod "{pod}" is waiting to start: {reason}')
+
+    def network_of(self, key: str) -> Attachment:
+        """Raises as `log_of` does."""
+        worker = self._workers.get(key)
+        if worker and not self._live_node(worker.node):
+            raise ConnectionError
+        if worker and (network := worker.network):
+            return network
+        why = "it runs no command; use execute=True"
+        if isinstance(self._router, OSError):
+            why = f"this machine allows no user namespaces ({self._router})"
+        raise LookupError(f'pod "{key.partition("/")[2]}" has no network: {why}')
 
     def resync(self) -> None:
         """New settings matter to a pod that just serves only if they bring it a fault."""
@@ -131,7 +150,30 @@ class Kubelet(Simulator):
     def _release(self, worker: PodWorker) -> None:
         for container in worker.containers:
             container.cut_off()
+        network, worker.network = worker.network, None
+        if network:
+            network.close()
         self.plugin.unprepare(worker.uid, worker.node)
+
+    def _attach(self, worker: PodWorker, required: bool) -> Attachment | None:
+        with self._router_lock:
+            if self._router is None:
+                try:
+                    router = Router()
+                    Services(self.world, router).start()
+                    self._router = router
+                except OSError as error:
+                    logging.warning("pods share the machine's network: %s", error)
+                    self._router = error
+        if isinstance(self._router, Router):
+            address = cluster_address(identity(worker.pod))
+            worker.network = worker.network or self._router.attach(address)
+        elif required:
+            raise OSError(
+                f"an image from add_image needs user namespaces, which this machine refuses "
+                f"({self._router}). Allow them, or run the sandbox in a virtual machine."
+            )
+        return worker.network
 
     def _write_status(self, worker: PodWorker, clock: Clock) -> None:
         status, pod = worker.status(clock.now), worker.pod
@@ -171,6 +213,7 @@ class Kubelet(Simulator):
             lookup=lookup,
             event=event,
             spend=self._spend,
+            attach=lambda required: self._attach(worker, required),
             wake=lambda: self.enqueue(key),
         )
 

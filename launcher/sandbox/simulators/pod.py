@@ -2,7 +2,8 @@
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import format_time, holds, is_deleting
-from launcher.sandbox.simulators import inputs
+from launcher.sandbox.network.router import Attachment
+from launcher.sandbox.simulators import inputs, volumes
 from launcher.sandbox.simulators.addresses import cluster_address, identity
 from launcher.sandbox.simulators.container import Container, Turn
 from launcher.sandbox.simulators.domain_plugin import DomainPlugin
@@ -21,6 +22,8 @@ class PodWorker:
         """The status that the API server last took."""
         self.events: dict[tuple[str, str], float] = {}
         """When each was last recorded."""
+        self.network: Attachment | None = None
+        """Its own, from when its first command really runs."""
         spec = pod["spec"]
         self._inits = [Container(pod, c, is_init=True) for c in spec.get("initContainers") or ()]
         self._mains = [Container(pod, c, is_init=False) for c in spec["containers"]]
@@ -63,6 +66,8 @@ class PodWorker:
         if self._timed_out or is_deleting(pod):
             self._stop(turn, self.containers)
             return
+        if self.network:
+            volumes.refresh_metadata(pod, turn.lookup)
         self._prepared = self._prepared or self._prepare(turn, node, plugin)
         if self._prepared and not self._work_is_over():
             self._run(turn)
@@ -124,7 +129,9 @@ class PodWorker:
     def _run(self, turn: Turn) -> None:
         for container in self._inits:
             container.advance(turn)
-            passed = container.is_ready if container.is_sidecar else container.exit_code == 0
+            passed = (
+                container.lets_others_start if container.is_sidecar else container.exit_code == 0
+            )
             if not passed and not self._initialized:
                 return
         self._initialized = True

@@ -1,4 +1,4 @@
-"""The kubelet endpoint from which the API server fetches logs."""
+"""The kubelet endpoint through which the API server fetches logs and forwards ports."""
 
 import contextlib
 import select
@@ -11,11 +11,12 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 from launcher.kube.objects import format_time, parse_time
+from launcher.sandbox.simulators import port_forward
 from launcher.sandbox.simulators.kubelet import Kubelet
 from launcher.sandbox.simulators.logs import Log
 
 
-def serve_logs(listener: socket.socket, kubelet: Kubelet) -> None:
+def serve(listener: socket.socket, kubelet: Kubelet) -> None:
     """Serve in the background, only to a client with the sandbox's certificate."""
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="ca.crt")
     tls.load_cert_chain("server.crt", "server.key")
@@ -42,12 +43,40 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
+        query = parse_qsl(url.query)
         route, *names = url.path.strip("/").split("/")
-        if route != "containerLogs" or len(names) != 3:
-            self._refuse(404, "the sandbox's kubelets serve only logs")
+        if route == "containerLogs" and len(names) == 3:
+            self._logs(dict(query), *names)
+        elif route == "portForward" and len(names) == 2:
+            ports = [int(p) for key, value in query if key == "port" for p in value.split(",")]
+            self._forward("/".join(names), ports)
+        else:
+            self._refuse(404, "the sandbox's kubelets serve only logs and port-forward")
+
+    do_POST = do_GET
+
+    def _forward(self, pod: str, ports: list[int]) -> None:
+        self.close_connection = True
+        if not (key := self.headers["Sec-WebSocket-Key"]) or not ports:
+            self._refuse(400, "the sandbox forwards ports for WebSocket clients, not over SPDY")
             return
-        namespace, pod, container = names
+        try:
+            network = self._kubelet.network_of(pod)
+        except ConnectionError:
+            return
+        except LookupError as why:
+            self._refuse(400, why.args[0])
+            return
+        self.send_response(101)
+        self.send_header("Upgrade", "websocket")
+        self.send_header("Connection", "Upgrade")
+        self.send_header("Sec-WebSocket-Accept", port_forward.accept_key(key))
+        if port_forward.PROTOCOL in self.headers.get("Sec-WebSocket-Protocol", ""):
+            self.send_header("Sec-WebSocket-Protocol", port_forward.PROTOCOL)
+        self.end_headers()
+        port_forward.Forwarding(self.connection).run(ports, network.dial_localhost)
+
+    def _logs(self, query: dict[str, str], namespace: str, pod: str, container: str) -> None:
         try:
             log = self._kubelet.log_of(f"{namespace}/{pod}", container, "previous" in query)
         except ConnectionError:
