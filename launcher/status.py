@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
 from launcher.findings import Finding
+
+WARNING = "Warning: "
+"""How a note starts that every view puts in front of the user."""
 
 
 class Phase(StrEnum):
@@ -136,6 +139,8 @@ class Plan(_View):
     order: tuple[str, ...]
     findings: tuple[Finding, ...]
     """What it would have to wait for."""
+    commands: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each role's final command, as rank 0 gets it. Without `command`, only the image's `args`."""
 
 
 @dataclass(frozen=True)

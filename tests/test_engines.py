@@ -67,6 +67,7 @@ def argv(main):
             11,
             f"{SGLANG} --tp-size 48 --dp-size 48 --enable-dp-attention --ep-size 48 --host 0.0.0.0 "
             "--enable-dp-lm-head --moe-dense-tp-size 1 --moe-a2a-backend deepep "
+            "--max-running-requests 6144 "
             "--dist-init-addr lead:29500 --nnodes 12 --node-rank 11 --own",
         ),
         (
@@ -148,7 +149,7 @@ def test_multi_node_nvlink_is_switched_on_only_with_a_channel():
             "NCCL_MNNVL_ENABLE"
         )
 
-    assert (setting(), setting(nvlink="none"), setting(gpus=1)) == ("1", None, None)
+    assert (setting(), setting(nvlink="none"), setting(gpus=1)) == ("1", "0", None)
     assert setting(env={"NCCL_MNNVL_ENABLE": "0"}) == "0"
 
 

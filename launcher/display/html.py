@@ -46,6 +46,7 @@ def to_html(view: object) -> str:
     side = _div(
         "side",
         *_findings(page.findings),
+        *(_div("finding warn", warning) for warning in page.warnings),
         _gangs(page.gangs),
         _timeline(page.timeline),
         _facts(page),
@@ -160,10 +161,10 @@ def _facts(page: Page) -> str:
     notes = _tag(
         "details",
         "",
-        _tag("summary", "", count(len(page.notes), "note")),
-        *(_div("", note) for note in page.notes),
+        _tag("summary", "", count(len(page.remarks), "note")),
+        *(_div("", note) for note in page.remarks),
     )
-    return _div("", _pairs([*page.facts, *commands]), notes if page.notes else "")
+    return _div("", _pairs([*page.facts, *commands]), notes if page.remarks else "")
 
 
 def _pairs(rows: Iterable[tuple[str, str]]) -> _Html:

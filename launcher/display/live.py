@@ -16,7 +16,7 @@ from rich.text import Text
 
 from launcher.display import terminal
 from launcher.display.html import to_html
-from launcher.display.pages import page_of
+from launcher.display.pages import page_of, warnings_in
 from launcher.display.text import duration, printable
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class _Lines:
     def __init__(self) -> None:
         self._started = self._last = time.monotonic()
         self._said: set[tuple[str, tuple[str, ...]]] = set()
+        self._warned: set[str] = set()
 
     def __call__(self, event: Event) -> None:
         status, now = event.status, time.monotonic()
@@ -73,6 +74,9 @@ class _Lines:
                 told = finding.cause in event.message
                 lines.append(f"fix: {finding.fix}" if told else f"{finding.code}: {finding}")
         self._said = set(current)
+        warnings = warnings_in(status.notes)
+        lines += [f"warning: {warning}" for warning in warnings if warning not in self._warned]
+        self._warned.update(warnings)
         if not lines and now - self._last >= _QUIET_SECONDS:
             lines.append(f"{status.activity} ({status.ready}/{status.pods} pods ready)")
         for line in lines:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from launcher.display.text import duration, shorten
 from launcher.findings import Finding
+from launcher.status import WARNING
 from launcher.words import count, some
 
 if TYPE_CHECKING:
@@ -81,6 +84,18 @@ class Page:
     """Facts to copy and paste, and so never wrapped."""
     notes: Sequence[str] = ()
 
+    @property
+    def warnings(self) -> list[str]:
+        return warnings_in(self.notes)
+
+    @property
+    def remarks(self) -> list[str]:
+        return [note for note in self.notes if not note.startswith(WARNING)]
+
+
+def warnings_in(notes: Sequence[str]) -> list[str]:
+    return [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
+
 
 def page_of(view: object) -> Page:
     # By name, as the views import this package.
@@ -111,9 +126,15 @@ def _plan(plan: Plan) -> Page:
             *_domains(plan.domains, planned=True),
             ("order", "\n→ ".join(plan.order)),
             ("using", choices),
+            *((role, _command_line(words)) for role, words in plan.commands.items() if words),
         ],
         notes=plan.notes,
     )
+
+
+def _command_line(words: Sequence[str]) -> str:
+    """Quoted as for a shell, but for the kubelet's `$(NAME)`."""
+    return " ".join(w if re.fullmatch(r"\$\(\w+\)[\w:]*", w) else shlex.quote(w) for w in words)
 
 
 def _status(status: Status) -> Page:

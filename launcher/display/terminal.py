@@ -79,6 +79,7 @@ def draw(page: Page, width: int) -> list[Text]:
         _racks(page.racks, width),
         _gangs(page.gangs, width),
         _findings(page.findings, width),
+        _warnings(page, width),
         _timeline(page.timeline, width),
         _facts(page, width),
     )
@@ -90,6 +91,7 @@ def draw_brief(page: Page, width: int, height: int) -> list[Text]:
     findings = [
         line for finding in page.findings[:2] for line in _finding(finding, width, brief=True)
     ]
+    findings += _warnings(page, width)
     room = height - len(_spaced(heading, gangs, findings)) - 1
     return _spaced(heading, _racks(page.racks, width, room), gangs, findings)[:height]
 
@@ -100,6 +102,10 @@ def _findings(findings: Sequence[Finding], width: int) -> list[Text]:
         *(_finding(finding, width) for finding in findings[:_MOST_FINDINGS]),
         _wrap(f"Also: {some(rest)}. `-o json` gives them all." if rest else "", width),
     )
+
+
+def _warnings(page: Page, width: int) -> list[Text]:
+    return [line for w in page.warnings for line in _wrap(w, width, "warning  ", _TONES["warn"])]
 
 
 def draw_runs(runs: Sequence[Status]) -> list[Text]:
@@ -292,6 +298,6 @@ def _facts(page: Page, width: int) -> list[Text]:
         lines += _wrap(value, width, label.ljust(indent))
     for label, command in page.commands:
         lines.append(Text.assemble((label.ljust(indent), "dim"), _text(command)))
-    for note in page.notes:
+    for note in page.remarks:
         lines += _wrap(note, width, "note".ljust(indent), "dim")
     return lines

@@ -18,6 +18,8 @@ from launcher.plan.launch import BASE, Launch
 from launcher.plan.refusals import best_floor
 from launcher.plan.seating import Placement, place, seat
 from launcher.render import objects
+from launcher.render.pods import command_words
+from launcher.render.traffic import traffic_notes
 from launcher.status import Plan, Tray
 from launcher.words import count, some
 
@@ -78,12 +80,13 @@ class Preview:
             gpus=sum(replica.gpus for gang in gangs for replica in gang.replicas),
             fits_now=self.fits_now,
             choices={name: getattr(choices, name) for name in chosen.split()},
-            notes=(*choices.notes, *notes),
+            notes=(*choices.notes, *traffic_notes(launch), *notes),
             racks=rack_views(used, ours),
             domains=domain_views(launch, {}),
             gangs=gangs,
             order=self._order(),
             findings=tuple(waits),
+            commands={r: tuple(command_words(launch, r)) for r in launch.shapes if r != "etcd"},
         )
 
     def manifests(self, *, pin: bool) -> list[Obj]:

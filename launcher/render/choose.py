@@ -115,11 +115,12 @@ def _try(
 
 
 def _with_discovery(workload: Disaggregated, choices: Choices, survey: Survey) -> Choices:
-    if workload.discovery != "auto":
-        return replace(choices, discovery=workload.discovery)
-    if survey.may_discover:
+    auto = workload.discovery == "auto"
+    if workload.discovery == "kubernetes" or (auto and survey.may_discover):
         return replace(choices, discovery="kubernetes")
+    why = ": Dynamo's CRD, or the right to use it, is missing" if auto else ""
     note = (
-        "Discovery uses an etcd of the run's own: Dynamo's CRD, or the right to use it, is missing."
+        f"Discovery uses an etcd of the run's own{why}. If that one pod is lost, the frontend and "
+        'every worker restart and load the model again; discovery="kubernetes" has no such pod.'
     )
     return replace(choices, discovery="etcd", notes=(*choices.notes, note))

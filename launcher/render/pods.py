@@ -8,13 +8,22 @@ from launcher.kube.objects import merge
 from launcher.plan.launch import Gang, Launch, Replica
 from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
 from launcher.render import names
-from launcher.render.engines import as_rank_0, engine_template, with_multinode_flags
+from launcher.render.devices import device_patch
+from launcher.render.engines import (
+    as_rank_0,
+    cache_patch,
+    engine_template,
+    with_download,
+    with_multinode_flags,
+)
 from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, main_container
 
 RENDEZVOUS_PORT = 29500
+# torchrun's own 15 minutes would fail the attempt when one node is slow to pull its image.
+_RENDEZVOUS_SECONDS = 3600
 
 _PROBES = {
     "startupProbe": "startup_probe",
@@ -42,11 +51,12 @@ def pod_template(
         claim = {"name": CHANNEL, "resourceClaimTemplateName": names.domain(launch, seat.domain)}
         user = {"name": CONTAINER, "resources": {"claims": [{"name": CHANNEL}]}}
         template = merge(template, {"spec": {"resourceClaims": [claim], "containers": [user]}})
+    rendering = launch.choices.rendering
     if gated:
         template = merge(template, {"spec": {"schedulingGates": [{"name": labels.GATE}]}})
     elif replica is None:
-        return with_computed_segment(template, shape.pods)
-    return with_computed_rank(template, ranks, training=shape.role == TRAINER)
+        return with_computed_segment(template, shape.pods, rendering)
+    return with_computed_rank(template, ranks, rendering, training=shape.role == TRAINER)
 
 
 def command_words(launch: Launch, role: str) -> list[str]:
@@ -63,8 +73,13 @@ def command_words(launch: Launch, role: str) -> list[str]:
 def _role_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
     main = {"name": CONTAINER}
     template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
+    current = launch.choices.rendering >= 2
+    if current:
+        template = merge(template, device_patch(shape, launch.choices))
+        template = merge(template, cache_patch(launch, shape))
     template = _with_settings(template, launch, shape, ranks)
-    return _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
+    template = _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
+    return with_download(template, launch, shape) if current else template
 
 
 def _with_settings(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
@@ -118,6 +133,8 @@ def _env(
             "PET_MASTER_ADDR": ranks.leader_address,
             "PET_MASTER_PORT": RENDEZVOUS_PORT,
         }
+        if launch.choices.rendering >= 2:
+            values["PET_RDZV_CONF"] = f"timeout={_RENDEZVOUS_SECONDS}"
     return [
         *({"name": name, "value": str(value)} for name, value in values.items()),
         {"name": "LAUNCHER_SEGMENT" if training else "LAUNCHER_REPLICA", **index},

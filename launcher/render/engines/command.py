@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from launcher.plan.launch import Launch
@@ -17,6 +18,7 @@ _VLLM_SIZES = {
     "pipeline-parallel-size": "pp",
     "data-parallel-size": "dp",
 }
+_DEEPEP_TOKENS = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
 _OWN_BALANCING = (
     "data-parallel-external-lb",
     "data-parallel-multi-port-external-lb",
@@ -54,7 +56,7 @@ def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[Multinod
     if "config" not in own:
         final = read_flags(engine, flags) | own
         if engine == "sglang":
-            flags += _expert_flags(final, layout.nodes)
+            flags += _expert_flags(final, layout.nodes, shape.settings.env)
         if engine == "vllm" and shares_domains(launch) and "kv-transfer-config" not in own:
             flags.append("--enable-cumem-allocator")  # only such memory crosses nodes on NVLink
 
@@ -70,7 +72,7 @@ def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[Multinod
     return MultinodeFlags() if settled("data-parallel-start-rank") else joining, kept
 
 
-def _expert_flags(final: Flags, nodes: int) -> list[str]:
+def _expert_flags(final: Flags, nodes: int, env: Mapping[str, str]) -> list[str]:
     """Beside data-parallel attention, SGLang would cut every other layer over all the GPUs."""
     if not final.get("enable-dp-attention") or min(_size(final, f"{p}p-size") for p in "de") < 2:
         return []
@@ -88,10 +90,14 @@ def _expert_flags(final: Flags, nodes: int) -> list[str]:
         modes: dict[object, str] = {"prefill": "normal", "decode": "low_latency"}
         if mode := modes.get(final.get("disaggregation-mode")):
             flags += ["--deepep-mode", mode]
+        if final.get("deepep-mode", mode) != "normal":
+            # A rank's batch must fit DeepEP's low-latency buffer, and by default SGLang's does not.
+            batch = _size(env, _DEEPEP_TOKENS) or 128
+            flags += ["--max-running-requests", str(batch * _size(final, "dp-size"))]
     return flags
 
 
-def _size(flags: Flags, name: str) -> int:
+def _size(flags: Mapping[str, object], name: str) -> int:
     """0 where it is not given as a number."""
     text = str(flags.get(name))
     return int(text) if text.isdecimal() and len(text) < 7 else 0

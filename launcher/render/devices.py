@@ -1,0 +1,48 @@
+"""What a pod needs to use the network between nodes: RDMA, or NCCL without multi-node NVLink."""
+
+from __future__ import annotations
+
+import re
+
+from launcher.kube.kinds import Obj
+from launcher.plan.choices import Choices
+from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
+from launcher.spec.template import CONTAINER
+
+NO_IPC_LOCK = "pods.no-ipc-lock"
+"""The option that says that admission refuses the capability."""
+
+# Sites name their own devices: rdma/ib, nvidia.com/mlnxnics, vpc.amazonaws.com/efa, ...
+RDMA = re.compile(r"rdma|infiniband|roce(?!ss)|mlnx|mlx|hostdev|(?<![a-z])(ib|efa)(?![a-z])", re.I)
+
+
+def asks_for_rdma(shape: Shape) -> bool:
+    return any(amount and RDMA.search(name) for name, amount in shape.requests.items())
+
+
+def may_have_rdma(shape: Shape) -> bool:
+    """Also true where a device could come by a way that launcher cannot look into."""
+    spec = shape.pod_specs[-1]
+    networks = any(key.endswith(("/networks", "/interfaces")) for key in shape.settings.annotations)
+    others = spec.get("resourceClaims") or spec.get("hostNetwork") or "/dev/infiniband" in str(spec)
+    return bool(asks_for_rdma(shape) or networks or others)
+
+
+def spans_nodes(shape: Shape) -> bool:
+    """Whether NCCL runs between its pods."""
+    pods = shape.pods * (shape.replicas if shape.role == TRAINER else 1)
+    return shape.role in WORKER_ROLES and shape.gpus > 0 and pods > 1
+
+
+def device_patch(shape: Shape, choices: Choices) -> Obj:
+    """Laid under the user's settings."""
+    container: Obj = {"name": CONTAINER}
+    if asks_for_rdma(shape) and NO_IPC_LOCK not in choices.options:
+        container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # RDMA pins memory
+    own_channel = "NVIDIA_IMEX_CHANNELS" in shape.settings.env or any(
+        spec.get("resourceClaims") for spec in shape.pod_specs
+    )
+    if spans_nodes(shape) and not (shape.claims or own_channel):
+        # On a rack, NCCL would find the fabric up, and fail for want of a channel.
+        container["env"] = [{"name": "NCCL_MNNVL_ENABLE", "value": "0"}]
+    return {"spec": {"containers": [container]}}
