@@ -15,6 +15,7 @@ from launcher.kube.pods import phase_of as pod_phase
 from launcher.plan.fleet import Room, by_rack, free_rooms
 from launcher.plan.launch import Launch, Replica
 from launcher.render import names
+from launcher.render.traffic import traffic_notes
 from launcher.spec.workloads import Disaggregated
 from launcher.status import (
     Domain,
@@ -74,7 +75,7 @@ def status_of(turn: Turn, findings: Sequence[Finding], driver: str | None) -> St
         activity=activity_of(turn),
         findings=tuple(findings),
         timeline=tuple(Milestone(*milestone) for milestone in launch.timeline),
-        notes=launch.choices.notes,
+        notes=(*launch.choices.notes, *traffic_notes(launch)),
         driver=driver,
         endpoint=names.url(launch) if serving else None,
         port_forward=f"kubectl port-forward -n {launch.namespace} service/{address} {port}:{port}"

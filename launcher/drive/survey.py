@@ -8,6 +8,7 @@ from dataclasses import replace
 from launcher.cluster import detect
 from launcher.cluster.api import Api
 from launcher.cluster.observer import Observer
+from launcher.drive.allowances import allowances
 from launcher.drive.autoscalers import ROUTES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
@@ -56,6 +57,7 @@ def take_survey(
             served=served,
             driver=Driver(*mode.result()) if mode else None,
             autoscalers=autoscalers,
+            allowances=allowances(api, namespace, workload) if workload else {},
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)
             and kinds.WORKER_METADATA in served

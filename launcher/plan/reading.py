@@ -42,6 +42,7 @@ def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choi
     rack_size = max(Counter(node.labels[key] for node in labelled).values(), default=0)
     choices = Choices(
         rendering=RENDERING,
+        options=survey.allowances,
         racked=racked,
         nvlink="none",
         node_gpus=max(gpu_counts, key=lambda n: (gpu_counts[n], n), default=_NVL72.node_gpus),

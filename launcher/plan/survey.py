@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot
@@ -33,3 +33,5 @@ class Survey:
     """Of the kinds that installed stacks need made, those that the caller may not create."""
     offline: bool = False
     """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""
+    allowances: dict[str, str] = field(default_factory=dict)
+    """What the namespace lets the workload's pods have, as options for its choices."""
