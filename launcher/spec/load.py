@@ -22,7 +22,8 @@ def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
     """The workload in a `.py`, YAML or JSON file, or on standard input for `-`.
 
     `FILE:NAME` picks one of several: by variable in Python, by `name` otherwise. Each override is
-    `field.subfield=value`. A relative `workdir` starts from the file's folder.
+    `field.subfield=value`. A relative `workdir` or `model_config_file` starts from the file's
+    folder.
     """
     changes = [Override.parse(text) for text in overrides]
     file, name = _split(os.fspath(path))
@@ -32,11 +33,12 @@ def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
             workload = _changed(workload, changes)
     else:
         workload = from_documents(read_documents(file), source_name(file), changes, name)
-    if isinstance(workload, Training) and workload.workdir is not None:
-        given = file == STDIN or any(change.path == ("workdir",) for change in changes)
+    field = "workdir" if isinstance(workload, Training) else "model_config_file"
+    if (local := getattr(workload, field)) is not None:
+        given = file == STDIN or any(change.path == (field,) for change in changes)
         start = os.getcwd() if given else os.path.dirname(os.path.expanduser(file))
-        workdir = os.path.abspath(os.path.join(start, os.path.expanduser(workload.workdir)))
-        return workload.model_copy(update={"workdir": workdir})
+        local = os.path.abspath(os.path.join(start, os.path.expanduser(local)))
+        return workload.model_copy(update={field: local})
     return workload
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -43,6 +44,10 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value
+
+
+def _from_path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _not_boolean(value: Any) -> Any:
@@ -96,6 +101,7 @@ Duration = Annotated[
 ]
 Deadline = Annotated[Duration, AfterValidator(_not_zero)]
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(storable), _SCALAR]
+LocalPath = Annotated[Text, BeforeValidator(_from_path)]
 Quantity = Annotated[Text, AfterValidator(_quantity)]
 Image = Annotated[str, AfterValidator(_matching(r"[!-~]{1,512}", "an image name has no spaces"))]
 

@@ -22,6 +22,7 @@ from launcher.spec.values import (
     Image,
     LabelKey,
     LabelValue,
+    LocalPath,
     NamePrefix,
     Nodes,
     ObjectName,
@@ -177,6 +178,10 @@ class Disaggregated(Workload):
     served_model_name: Text | None = None
     model_cache: ObjectName | None = None
     """A volume claim to keep downloaded models in."""
+    model_check: bool = True
+    """Whether the roles' commands are checked against the model and each other before a launch."""
+    model_config_file: LocalPath | None = None
+    """The model's config.json on this machine, for that check. Defaults to the Hub's copy."""
     discovery: Literal["auto", "kubernetes", "etcd"] = "auto"
     """How an engine's frontend finds the workers."""
     etcd_image: Image = "registry.k8s.io/etcd:3.6.4-0"

@@ -1,0 +1,154 @@
+"""The check as a whole: read each role's command and its model's config, then judge them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube.kinds import Obj
+from launcher.model import source
+from launcher.model.advice import ways_out
+from launcher.model.agreement import disagreements
+from launcher.model.command import engine_call
+from launcher.model.dimensions import Dimensions
+from launcher.model.memory import GpuMemory, memory_problems
+from launcher.model.rules import layout_problems
+from launcher.model.worker import Problem, Uneven, Worker
+from launcher.plan.floor import need_of
+from launcher.plan.launch import Launch
+from launcher.plan.survey import Survey
+from launcher.render.pods import pod_template
+from launcher.render.stack import Ranks
+from launcher.spec.template import main_container
+from launcher.spec.textfile import printable
+from launcher.spec.workloads import AnyWorkload, Disaggregated
+
+_GPU_MEMORY = "nvidia.com/gpu.memory"  # in MiB, set by GPU Feature Discovery
+_OFF = "model_check=False turns this check off."
+
+_Outcome = Finding | str
+"""A refusal, or a note."""
+
+
+def without_check_settings(workload: AnyWorkload) -> AnyWorkload:
+    """The workload as a run stores it. How it was checked is no part of what it runs."""
+    if not isinstance(workload, Disaggregated):
+        return workload
+    return workload.model_copy(update={"model_check": True, "model_config_file": None})
+
+
+def check_model(workload: AnyWorkload, launch: Launch, survey: Survey) -> tuple[str, ...]:
+    """Notes on what may fail or was not checked. Raises Refused for what is certain to fail."""
+    if not (isinstance(workload, Disaggregated) and workload.model_check):
+        return ()
+
+    @cache
+    def read(model: str, revision: str) -> Dimensions | str:
+        try:
+            if workload.model_config_file:
+                return source.from_file(workload.model_config_file)
+            return source.from_hub(model, revision or None, offline=survey.offline)
+        except source.Unreadable as reason:
+            return str(reason)
+
+    outcomes = list(dict.fromkeys(_outcomes(workload, launch, survey, read)))
+    if refusals := [outcome for outcome in outcomes if isinstance(outcome, Finding)]:
+        raise Refused(findings=refusals)
+    return tuple(printable(str(note)) for note in outcomes)
+
+
+def _outcomes(
+    service: Disaggregated,
+    launch: Launch,
+    survey: Survey,
+    read: Callable[[str, str], Dimensions | str],
+) -> Iterator[_Outcome]:
+    workers: dict[str, Worker] = {}
+    for role, container in _containers(launch):
+        skipped = f"The model check was skipped for {role}:"
+        if call := engine_call(container):
+            try:
+                workers[role] = Worker.of(role, call)
+            except Uneven as reason:
+                yield _refusal(f"{role} cannot start: {reason}.", "Correct its args.")
+            except ValueError as reason:
+                yield f"{skipped} {reason}."
+        elif service.engine or service.model_config_file:
+            yield f"{skipped} its command does not plainly run one engine."
+    if len(workers) == 2:
+        yield from _agreement(workers["prefill"], workers["decode"])
+    for role, worker in workers.items():
+        gpus, doubt = launch.shapes[role].replica_gpus, worker.flags.doubt
+        if doubt and worker.gpus < gpus:
+            yield f"The model check was skipped for {role}: its layout depends on {doubt[:80]}."
+            continue
+        if 0 < gpus < worker.tp * worker.pp or 0 < gpus < worker.wide:
+            yield f"{role} may not start: its command needs {worker.gpus} GPUs, and it has {gpus}."
+        model = read(worker.model, worker.flags.text("revision"))
+        if isinstance(model, str):
+            yield f"The model check was skipped: {model} Name its config with model_config_file."
+        else:
+            yield from _fit(worker, model, launch, _gpu_memory(launch, role, survey))
+
+
+def _containers(launch: Launch) -> Iterator[tuple[str, Obj]]:
+    """Rank 0's, as it is rendered: a patch can change the command too."""
+    for role in ("prefill", "decode"):
+        if replica := launch.replicas.get(f"{role}-0"):
+            gang = launch.gangs[replica.gang]
+            template = pod_template(launch, gang, replica, Ranks("leader"), {}, gated=False)
+            yield role, main_container(template)
+
+
+def _agreement(prefill: Worker, decode: Worker) -> Iterator[_Outcome]:
+    problems = disagreements(prefill, decode)
+    certain = [p for p in problems if p.certain and not (prefill.flags.doubt or decode.flags.doubt)]
+    if certain:
+        yield _refusal(
+            f"KV transfer from prefill to decode would fail: {_listed(certain)}.",
+            "Give both roles the same value; the workload's own `args` go to both.",
+        )
+    elif problems:
+        yield f"KV transfer from prefill to decode may fail: {_listed(problems)}."
+
+
+def _fit(
+    worker: Worker, model: Dimensions, launch: Launch, gpu: GpuMemory | None
+) -> Iterator[_Outcome]:
+    def judge(layout: Worker) -> list[Problem]:
+        return layout_problems(layout, model) + memory_problems(layout, model, gpu)
+
+    problems, name = judge(worker), worker.model[:200] or "the model"
+    certain = [problem for problem in problems if problem.certain]
+    if certain and not worker.flags.doubt:
+        choices, shape = launch.choices, launch.shapes[worker.role]
+        node_gpus = shape.gpus if shape.pods > 1 and shape.gpus else choices.node_gpus
+        yield _refusal(
+            f"{worker.role} cannot load {name} on {worker.gpus} GPUs: {_listed(certain)}.",
+            ways_out(worker, judge, node_gpus, max(choices.rack_size, shape.pods)),
+        )
+    elif problems:
+        flags = " ".join(word for problem in problems for word in problem.flags)
+        hint = f" `{flags}` in its args may mend that." if flags else ""
+        yield f"{worker.role} may fail to load {name}: {_listed(problems)}.{hint}"
+
+
+def _gpu_memory(launch: Launch, role: str, survey: Survey) -> GpuMemory | None:
+    """The most on any node that the role could get."""
+    shape = launch.shapes[role]
+    need, nodes = need_of(shape), (survey.snapshot.nodes or {}).values()
+    labels = {n.labels.get(_GPU_MEMORY, "") for n in nodes if n.gpus and need.suits(n)}
+    sizes = [int(label) << 20 for label in labels if label.isdecimal() and int(label)]
+    if not (sizes and shape.gpus):
+        return None
+    return GpuMemory(max(sizes), len(sizes) == len(labels) and launch.choices.autoscaler == "none")
+
+
+def _listed(problems: list[Problem]) -> str:
+    return "; ".join(problem.text for problem in problems)
+
+
+def _refusal(cause: str, fix: str) -> Finding:
+    return Finding("model-mismatch", printable(cause), f"{fix} {_OFF}", False)
