@@ -23,12 +23,13 @@ from launcher.drive.session import Session
 from launcher.drive.start import name_for, start
 from launcher.drive.survey import take_survey
 from launcher.errors import InvalidInput, LauncherError, RunFailed, RunNotFound
+from launcher.model import check_model, without_check_settings
 from launcher.plan.reading import survey_of
 from launcher.run import Run, showing
 from launcher.spec.fleet import Fleet
 from launcher.spec.shipping import ship
 from launcher.spec.values import check_run_name
-from launcher.spec.workloads import AnyWorkload, require_workload
+from launcher.spec.workloads import AnyWorkload, Disaggregated, require_workload
 from launcher.status import Diagnosis, Phase, Plan, Status
 
 if TYPE_CHECKING:
@@ -87,24 +88,31 @@ class Launcher:
 
         With a `fleet`, no cluster is needed. Raises Refused if the workload can never run.
         """
-        return self._preview(workload, fleet).plan(0.0 if fleet else self._api.now())
+        preview, notes = self._preview(workload, fleet)
+        return preview.plan(0.0 if fleet else self._api.now(), notes)
 
     def preflight(self, workload: AnyWorkload, *, replace: bool = False) -> Plan:
         """The plan, after every check that a submit makes before it creates anything."""
         workload = ship(require_workload(workload))
         found = workload.name and record.read(self._api, self.namespace, workload.name)
         if found and found.launch.outcome != "Deleting" and not replace:
-            refuse(difference(found.launch.workload, workload))
-        preview = self._preview(workload, None)
+            refuse(difference(found.launch.workload, without_check_settings(workload)))
+            if isinstance(workload, Disaggregated) and not found.launch.outcome:
+                # A submit would only attach.
+                workload = workload.model_copy(update={"model_check": False})
+        preview, notes = self._preview(workload, None)
         cleared = preflight(self._api, preview.launch, found.launch if found and replace else None)
-        return preview.plan(self._api.now(), cleared.skipped)
+        return preview.plan(self._api.now(), (*notes, *cleared.skipped))
 
     def render(
         self, workload: AnyWorkload, *, fleet: Fleet | None = None
     ) -> builtins.list[dict[str, Any]]:
         """Manifests that run without launcher, and so without its guarantees."""
         named = fleet is None or isinstance(fleet.racks, dict)
-        return self._preview(workload, fleet).manifests(pin=named)
+        preview, notes = self._preview(workload, fleet)
+        for note in notes:
+            logging.getLogger("launcher").warning("%s", note)
+        return preview.manifests(pin=named)
 
     def submit(
         self,
@@ -177,13 +185,17 @@ class Launcher:
     def _api(self) -> Api:
         return Api(self._kubeconfig, self._context, rate=self._rate)
 
-    def _preview(self, workload: AnyWorkload, fleet: Fleet | None) -> Preview:
+    def _preview(
+        self, workload: AnyWorkload, fleet: Fleet | None
+    ) -> tuple[Preview, tuple[str, ...]]:
+        """With the model check's notes."""
         workload = ship(require_workload(workload))
         if fleet:
             survey = survey_of(fleet, self._namespace or "default", workload)
         else:
             survey = take_survey(self._api, self.namespace, workload)
-        return prepare(workload, name_for(workload), survey)[1]
+        launch, preview = prepare(workload, name_for(workload), survey)
+        return preview, check_model(workload, launch, survey)
 
 
 def _checked(name: str) -> str:

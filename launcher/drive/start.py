@@ -12,6 +12,7 @@ from launcher.drive.prepare import prepare, refuse
 from launcher.drive.removal import remove
 from launcher.drive.session import Session
 from launcher.drive.survey import take_survey
+from launcher.model import check_model, without_check_settings
 from launcher.plan.launch import Launch
 from launcher.spec.workloads import AnyWorkload
 
@@ -31,36 +32,44 @@ def start(
         elif session.create(_checked(session, workload), owner):
             return
     old = record.launch
-    if changed := difference(old.workload, workload):
+    if changed := difference(old.workload, without_check_settings(workload)):
         refuse(None if replacing else changed)
     # A launch that gave up for want of capacity is worth another go, as its exit code said.
     transient = old.outcome == "Failed" and any(f.waiting_helps for f in old.findings[:1])
     if changed or transient or (replacing and old.outcome):
-        begin_again(session, workload)
+        begin_again(session, workload, submitted=True)
 
 
-def begin_again(session: Session, workload: AnyWorkload) -> None:
-    """Nothing of the old revision is touched until the new one has passed every check."""
+def begin_again(session: Session, workload: AnyWorkload, *, submitted: bool = False) -> None:
+    """Nothing of the old revision is touched until the new one has passed every check.
+
+    The model is checked only when the workload is `submitted`: a record does not say how.
+    """
     old = session.record().launch
-    revision, new = old.revision, _checked(session, workload, old)
+    revision, new = old.revision, _checked(session, workload, old, model=submitted)
     disown_kept(session.api, old)
     # Someone else who got there first with this very spec has done the job.
     session.update(
         lambda old: (
-            old if old.revision != revision and old.workload == workload else succeeding(old, new)
+            old
+            if old.revision != revision and old.workload == new.workload
+            else succeeding(old, new)
         )
     )
 
 
-def _checked(session: Session, workload: AnyWorkload, old: Launch | None = None) -> Launch:
+def _checked(
+    session: Session, workload: AnyWorkload, old: Launch | None = None, *, model: bool = True
+) -> Launch:
     api = session.api
     survey = take_survey(api, session.namespace, workload, session.observer)
-    launch, preview = prepare(workload, session.name, survey)
+    launch, preview = prepare(without_check_settings(workload), session.name, survey)
+    notes = check_model(workload, launch, survey) if model else ()
     cleared, now = preflight(api, preview.launch, old), api.now()
     disown_kept(api, launch)
     return replace(
         launch,
-        choices=replace(launch.choices, notes=(*launch.choices.notes, *cleared.skipped)),
+        choices=replace(launch.choices, notes=(*launch.choices.notes, *notes, *cleared.skipped)),
         revision=secrets.token_hex(4),
         submitted=now,
         started=now,
