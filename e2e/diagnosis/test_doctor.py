@@ -2,11 +2,13 @@
 
 import json
 
+import pytest
 import yaml
 
 from e2e.support import ROOT, wait_until
 from launcher import Launcher
 from launcher.inspect import doctor
+from launcher.inspect.examine import _version_notes
 from launcher.kube import kinds
 
 
@@ -36,6 +38,27 @@ def test_it_shows_racks_their_free_nodes_and_the_driver(sandbox, api, launcher):
     assert "no nvidia.com/gpu.clique label: hgx-01" in notes
     assert json.loads(json.dumps(checkup.to_dict()))["kubernetes"].startswith("v1.")
     assert "barrier" in str(checkup)
+    assert "or later" not in notes
+
+
+@pytest.mark.parametrize(
+    ("version", "warned"),
+    [
+        ("v1.33.5-eks-113cf36", True),
+        ("v1.9.0", True),
+        ("v1.34.0-gke.1", False),
+        ("v1.100.0+k3s1", False),
+        ("unknown", False),
+    ],
+)
+def test_versions_before_1_34_are_too_old(version, warned):
+    assert bool(list(_version_notes(version))) == warned
+
+
+def test_it_warns_of_an_old_kubernetes(sandbox, launcher, monkeypatch):
+    monkeypatch.setattr("launcher.inspect.examine._OLDEST", (1, 99))
+
+    assert "needs Kubernetes 1.99 or later, and this is v1." in launcher.doctor().notes[0]
 
 
 def test_it_says_that_a_namespace_does_not_exist(sandbox):

@@ -60,8 +60,14 @@ def shortage(what: str, message: str, *, one_rack: bool, may_change: bool) -> Fi
     # Taints are checked before selectors, so with both the tainted nodes may be others' anyway.
     if _nodes(found, "untolerated taint"):
         fix = "If the tainted nodes are meant for you, add a toleration."
+        if not taints:
+            fix = (
+                "The scheduler does not name the taint. If the nodes are starting, not ready or "
+                "under maintenance, wait: it will be lifted. If it is there to stay and they are "
+                "meant for you, add a toleration."
+            )
         if _nodes(found, "node affinity/selector"):
-            fix += " If not, correct the node selector."
+            fix += " If they are not, correct the node selector."
         return Finding("untolerated-taint", said, fix, may_change or not taints)
     if _nodes(found, "node affinity/selector"):
         return Finding(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from launcher.cluster.api import Api
@@ -19,6 +20,8 @@ from launcher.render.schedulers import SCHEDULERS
 from launcher.status import Rack, Tray
 from launcher.words import count, some
 
+_OLDEST = (1, 34)
+
 
 def doctor(api: Api, namespace: str) -> Checkup:
     """It changes nothing, and makes do with the rights it has."""
@@ -29,9 +32,10 @@ def doctor(api: Api, namespace: str) -> Checkup:
     schedulers = [each for each in SCHEDULERS.values() if each.installed(survey)]
     rooms.sort(key=lambda room: (room.rack or "", room.node.name))
     counted = snapshot.nodes is not None and snapshot.occupants is not None
+    version = str(api.request("GET", "/version").get("gitVersion", "unknown"))
     return Checkup(
         namespace=namespace,
-        kubernetes=str(api.request("GET", "/version").get("gitVersion", "unknown")),
+        kubernetes=version,
         racks=tuple(
             Rack(name, tuple(map(_tray, members)))
             for name, members in grouped(rooms, lambda room: room.rack).items()
@@ -43,7 +47,7 @@ def doctor(api: Api, namespace: str) -> Checkup:
         schedulers=tuple(each.name for each in schedulers),
         autoscalers=survey.autoscalers,
         missing_rights=tuple(missing_rights(api, namespace, api.served(), runtimes + schedulers)),
-        notes=(*_namespace_notes(api, namespace), *_notes(survey, rooms)),
+        notes=(*_version_notes(version), *_namespace_notes(api, namespace), *_notes(survey, rooms)),
     )
 
 
@@ -52,6 +56,15 @@ def _tray(room: Room) -> Tray:
         return Tray(room.node.name, "out")
     taken = any(occupant.gpus or occupant.claims for occupant in room.occupants)
     return Tray(room.node.name, "taken" if taken else "free")
+
+
+def _version_notes(version: str) -> Iterator[str]:
+    found = re.match(r"v?(\d{1,9})\.(\d{1,9})", version)
+    if found and (int(found[1]), int(found[2])) < _OLDEST:
+        yield (
+            f"launcher needs Kubernetes {_OLDEST[0]}.{_OLDEST[1]} or later, and this is {version}. "
+            "It is untested here, and may misjudge ComputeDomain channels and claims."
+        )
 
 
 def _namespace_notes(api: Api, namespace: str) -> Iterator[str]:
