@@ -55,6 +55,8 @@ class Credentials:
             raise target.unusable(str(error)) from None
         self._secure = self.host.startswith("https:")
         self._lock = threading.Lock()
+        self._swap = threading.Lock()
+        """For replacing the pool. Unlike `_lock`, it is never held while a plugin runs."""
         self._access: Access | None = None
         self._proof = Proof(expires=0)
         self._trusted: object = None
@@ -70,20 +72,12 @@ class Credentials:
             raise self._too_slow(deadline)
         try:
             if self._access is None or time.time() >= self._proof.expires:
-                old = self._access
-                self._access, self._proof = self._renewed(deadline)
-                if old and old.pool is not self._access.pool:
-                    old.pool.close()  # its connections carry the old certificate
+                return self._renew(deadline)
             return self._access
         except TimeoutError:
             raise self._too_slow(deadline) from None
         finally:
             self._lock.release()
-
-    def headers(self) -> urllib3.HTTPHeaderDict:
-        found = urllib3.HTTPHeaderDict()
-        found.extend(self.access(Deadline(None)).headers)
-        return found
 
     def refused(self, access: Access) -> None:
         """After a 401: read the kubeconfig again, and have its plugin run again."""
@@ -101,16 +95,17 @@ class Credentials:
 
     def disconnect(self) -> None:
         """Close idle connections now, and busy ones as they finish. New ones can be made."""
-        if old := self._access:
-            pool = route.connect(old.host, old.tls, old.server_name, old.proxy)
-            self._access = replace(old, pool=pool)
-            old.pool.close()
+        with self._swap:
+            if old := self._access:
+                pool = route.connect(old.host, old.tls, old.server_name, old.proxy)
+                self._access = replace(old, pool=pool)
+                old.pool.close()
 
     def _too_slow(self, deadline: Deadline) -> Exception:
         command = self._target.user.exec.command if self._target.user.exec else "auth-provider"
         return deadline.missed(f"the kubeconfig's credential plugin ({command})")
 
-    def _renewed(self, deadline: Deadline) -> tuple[Access, Proof]:
+    def _renew(self, deadline: Deadline) -> Access:
         target = self._target
         cluster, name = target.cluster, target.cluster.tls_server_name or None
         # Secrets never cross a network in the clear.
@@ -124,15 +119,20 @@ class Credentials:
             proof = self._prove(target, authority, deadline)
         headers = _headers(target.user, proof)
         trusted = (cluster, authority, proof.certificate, proof.key)
-        if (old := self._access) and trusted == self._trusted:
-            return replace(old, headers=headers), proof
-        try:
-            tls = route.tls_for(*trusted) if self._secure else None
-        except ValueError as error:
-            raise target.unusable(str(error)) from None
-        pool = route.connect(self.host, tls, name, self._proxy)
-        self._trusted = trusted
-        return Access(self.host, headers, tls, name, self._proxy, pool), proof
+        with self._swap:
+            if (old := self._access) and trusted == self._trusted:
+                new = replace(old, headers=headers)
+            else:
+                try:
+                    tls = route.tls_for(*trusted) if self._secure else None
+                except ValueError as error:
+                    raise target.unusable(str(error)) from None
+                pool = route.connect(self.host, tls, name, self._proxy)
+                new = Access(self.host, headers, tls, name, self._proxy, pool)
+            self._access, self._proof, self._trusted = new, proof, trusted
+        if old and old.pool is not new.pool:
+            old.pool.close()  # its connections carry the old certificate
+        return new
 
     def _prove(self, target: Target, authority: bytes, deadline: Deadline) -> Proof:
         user = target.user
