@@ -1,0 +1,195 @@
+"""The only module of the table tests that knows launcher's private names.
+
+What goes in and comes out is frozen or public: a record as it is stored (`workload.json` and
+`state.json`), Kubernetes objects as plain data, `Finding`, `Status` and `Plan`. When the code is
+renamed or moved, this file changes and the cases do not.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
+
+from launcher.drive import changes, decide, record, report, unattended
+from launcher.drive.capacity import capacity_objects
+from launcher.drive.converge import Renders, converge
+from launcher.drive.explain import explain
+from launcher.drive.phases import is_settled
+from launcher.drive.prepare import prepare
+from launcher.drive.session import managed_kinds
+from launcher.kube import kinds
+from launcher.kube.nodes import Node
+from launcher.kube.pods import Occupant
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.survey import Driver, Survey
+from launcher.render import objects
+from launcher.spec.document import from_document
+
+NAMESPACE, NAME = "team", "demo"
+OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": f"launcher-{NAME}", "uid": "record"}
+
+_WATCHED = (
+    kinds.COMPUTE_DOMAIN,
+    kinds.CLAIM_TEMPLATE,
+    kinds.VOLUME_CLAIM,
+    kinds.STORAGE_CLASS,
+    kinds.RESOURCE_QUOTA,
+)
+
+
+class Record(NamedTuple):
+    workload: dict
+    state: dict
+
+
+@dataclass
+class Cluster:
+    objects: list[dict] = field(default_factory=list)
+    hidden: set[str] = field(default_factory=set)
+    """Kinds that may not be read. "Pod" stands for the pods of others."""
+    served: list[tuple[str, str]] = field(default_factory=list)
+    """API version and kind. Like the fields below, it matters only to a plan."""
+    forbidden: list[tuple[str, str]] = field(default_factory=list)
+    domain_mode: str | None = "elastic"
+    """None where NVIDIA's DRA driver is not installed."""
+    autoscalers: tuple[str, ...] = ()
+
+
+class Action(NamedTuple):
+    verb: str
+    obj: dict
+    patch: dict | None
+
+
+@dataclass
+class Result:
+    record: Record
+    actions: list[Action] = field(default_factory=list)
+    pending: list[dict] = field(default_factory=list)
+    """Unwanted, and not gone yet."""
+    status: Callable | None = None
+    settled: Callable | None = None
+    """Whether a caller has nothing left to wait for."""
+
+
+def drive(stored, cluster, now, findings=()):
+    return _step(decide.decide, stored, cluster, now, findings)
+
+
+def withdraw(stored, cluster, now, findings=()):
+    return _step(decide.withdraw, stored, cluster, now, findings)
+
+
+def observe(stored, cluster, now, findings=()):
+    """What a follower sees while another process drives."""
+    return replace(_step(decide.observe, stored, cluster, now, findings), actions=[])
+
+
+def look(stored, cluster, now, driver=None):
+    """What `launcher status` sees."""
+    turn = unattended.look(_decode(stored), _snapshot(cluster), now)
+    return Result(_encode(turn.launch), status=lambda: unattended.describe(turn, driver))
+
+
+def scale(stored, cluster, counts):
+    return Result(_encode(changes.scaled(_decode(stored), counts, _snapshot(cluster))))
+
+
+def retry(stored, gangs):
+    return Result(_encode(changes.retried(_decode(stored), gangs)))
+
+
+def supersede(stored, cluster, workload, now):
+    """A restart, or a submit with --replace."""
+    new = _prepare(workload, cluster)[0]
+    new = replace(new, revision="new", submitted=now, started=now)
+    return Result(_encode(changes.succeeding(_decode(stored), new)))
+
+
+def difference(old, new):
+    return changes.difference(from_document(old), from_document(new))
+
+
+def event_message(before, after):
+    return report.changes(before, after)
+
+
+def plan(workload, cluster, now):
+    return _prepare(workload, cluster)[1].plan(now)
+
+
+def render(workload, cluster, *, pin):
+    return _prepare(workload, cluster)[1].manifests(pin=pin)
+
+
+def objects_of(stored):
+    """What a driver that had caught up with this record would have created, volumes aside."""
+    launch = _decode(stored)
+    made = [*objects.supporting(launch), *objects.domains(launch)]
+    made += [objects.labelled(launch, obj) for obj in capacity_objects(launch)]
+    for name, members in launch.members().items():
+        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+        made += [*gang.first, *gang.workloads]
+    return json.loads(json.dumps(made))
+
+
+def _step(decider, stored, cluster, now, findings):
+    launch = _decode(stored)
+    before = _encode(launch)
+    turn = decider(launch, _snapshot(cluster), findings, now)
+    managed = managed_kinds(launch.choices) | {kinds.Kind(*k) for k in launch.earlier_kinds}
+    writes = converge(turn, managed, OWNER, Renders())
+    assert _encode(launch) == before, "deciding changed the record that it was given"
+    return Result(
+        _encode(turn.launch),
+        [Action(action.verb, action.obj, action.patch) for action in writes.actions],
+        writes.remains,
+        cache(lambda: report.status_of(turn, explain(turn), None)),
+        lambda: is_settled(turn),
+    )
+
+
+def _prepare(workload, cluster):
+    survey = Survey(
+        _snapshot(cluster),
+        served=[kinds.Kind(*kind) for kind in cluster.served],
+        forbidden=[kinds.Kind(*kind) for kind in cluster.forbidden],
+        driver=cluster.domain_mode and Driver(cluster.domain_mode, "the test says so"),
+        autoscalers=cluster.autoscalers,
+    )
+    return prepare(from_document(workload), NAME, survey)
+
+
+def _decode(stored):
+    labels = {"rack-launcher/run": NAME, "rack-launcher/record": "1"}
+    data = {"workload.json": json.dumps(stored.workload), "state.json": json.dumps(stored.state)}
+    metadata = {"name": OWNER["name"], "namespace": NAMESPACE, "labels": labels}
+    return record.decode({"metadata": metadata, "data": data}).launch
+
+
+def _encode(launch):
+    data = record.encode(launch)["data"]
+    return Record(json.loads(data["workload.json"]), json.loads(data["state.json"]))
+
+
+def _snapshot(cluster):
+    found = {kind: [] for kind in _WATCHED}
+    for obj in cluster.objects:
+        found.setdefault(kinds.Kind.of(obj), []).append(obj)
+    nodes, pods, events = (found.pop(kind, []) for kind in (kinds.NODE, kinds.POD, kinds.EVENT))
+
+    def is_ours(pod):
+        run = pod["metadata"]["labels"].get("rack-launcher/run")
+        return (pod["metadata"]["namespace"], run) == (NAMESPACE, NAME)
+
+    others = [other for pod in pods if not is_ours(pod) and (other := Occupant.parse(pod))]
+    by_name = {node["metadata"]["name"]: Node.parse(node) for node in nodes}
+    return Snapshot(
+        namespace=NAMESPACE,
+        pods=list(filter(is_ours, pods)),
+        objects={kind: objs for kind, objs in found.items() if kind.name not in cluster.hidden},
+        events=events,
+        nodes=None if "Node" in cluster.hidden else by_name,
+        occupants=None if "Pod" in cluster.hidden else others,
+    )
