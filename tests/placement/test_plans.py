@@ -287,6 +287,12 @@ def test_placement(workload, sizes, changes, want):
             )
         ],
     ),
+    row(
+        "an autoscaler that is named needs no sighting",
+        service(autoscaler="placeholders"),
+        {},
+        autoscaler="placeholders",
+    ),
 )
 def test_what_auto_chooses(workload, sizes, changes, want):
     assert planned(workload, sizes, changes, want) == want

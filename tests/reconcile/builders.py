@@ -19,6 +19,10 @@ BARRIER = {"domain_mode": "barrier"}
 BLIND = {"placer": "affinity"}
 JOBSET = {"runtime": "jobset"}
 VOLCANO = {"scheduler": "volcano", "options": {"volcano.queue": "default"}}
+KUEUE = {
+    "scheduler": "kueue",
+    "options": {"kueue.queue": "default", "kueue.version": "kueue.x-k8s.io/v1beta2"},
+}
 KAI = {"scheduler": "kai", "options": {"kai.queue": "default"}}
 
 _DOMAINS = {"a": 1, "b": 2, "c": 3}

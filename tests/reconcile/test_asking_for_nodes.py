@@ -201,6 +201,16 @@ SPENT["capacity"]["pods"] = {}
         choices=PLACEHOLDERS,
         want={"capacity": {"needed": {"decode": 2}}},
     ),
+    case(
+        "no rack starts while the placeholders wait for another's domain",
+        service(2),
+        {"decode-0": seated("a"), "decode-1": seated("b")},
+        placeholders("a1 a2 b1 b2"),
+        without("ResourceClaimTemplate", "demo-nvl2"),
+        choices=PLACEHOLDERS,
+        state=asking(4),
+        want={"actions": []},
+    ),
 )
 def test_asking_for_nodes(case):
     assert case.after(adapter.drive) == case.want

@@ -5,6 +5,7 @@ from tests.reconcile import adapter
 from tests.reconcile.builders import (
     BARRIER,
     BLIND,
+    KUEUE,
     NOW,
     VOLCANO,
     ago,
@@ -12,6 +13,7 @@ from tests.reconcile.builders import (
     cordoned,
     deleting,
     event,
+    extra,
     finding,
     gated,
     held,
@@ -228,6 +230,16 @@ GAVE_BACK = becomes("waiting", attempt=1)
             )
         ],
         want={"outcome": "Failed", "recorded": ["admission-refused"]},
+    ),
+    case(
+        "but not about an earlier attempt's object",
+        service(),
+        {"decode-0": held("a", [], attempt=1)},
+        extra("apps/v1", "StatefulSet", "old", labels={"gang": "base", "attempt": "0"}),
+        findings=[
+            Finding("admission-refused", "No.", "Fix.", False, subjects=("StatefulSet/old",))
+        ],
+        want={},
     ),
 )
 def test_a_gang_is_placed_whole_or_not_at_all(case):
@@ -568,6 +580,39 @@ BASE_SERVED = {"base": {"served": True}}
         want={"decode-0": becomes("seated", attempt=1)},
     ),
     case("a cordon is no loss", PAIR, SERVING, cordoned("a1"), want={"actions": []}),
+    case(
+        "where one object holds the gang, mending is left to its operator",
+        PAIR,
+        SERVING,
+        lost("a1"),
+        choices={"runtime": "grove"},
+        want={},
+    ),
+    case(
+        "a base gang that has served takes no scaled gang with it",
+        service(2),
+        {"decode-0": held("a", attempt=1), "decode-1": released("b", loading("b1 b2"))},
+        taken("a1 a2 a3"),
+        gangs=BASE_SERVED,
+        want={"decode-0": "waiting"},
+    ),
+    case(
+        "a starting replica changes racks by itself",
+        PAIR,
+        {"decode-0": released("a", loading("a1 a2")), "decode-1": released("b", loading("b1 b2"))},
+        lost("a1"),
+        racks={"a": 2, "b": 4},
+        want={"decode-0": GAVE_BACK},
+    ),
+    case(
+        "or with its whole gang, where the queue admits a placement once",
+        PAIR,
+        {"decode-0": released("a", loading("a1 a2")), "decode-1": released("b", loading("b1 b2"))},
+        lost("a1"),
+        racks={"a": 2, "b": 4},
+        choices=KUEUE,
+        want={"decode-0": "waiting", "decode-1": "waiting"},
+    ),
 )
 def test_losing_a_node(case):
     assert case.after(adapter.drive) == case.want
@@ -773,6 +818,17 @@ ONE_DOMAIN = {"decode-0": served("a", ready("a1 a2")), "decode-1": served("a", r
         lost("a1"),
         choices=BARRIER,
         want={"decode-0": becomes("seated", attempt=1, domain=12), "domains": {"12": 2}},
+    ),
+    case(
+        "a member that the others wait for gets a slot beyond max_starting",
+        service(3, max_starting=1),
+        {
+            "decode-0": served("b", ready("b1 b2")),
+            "decode-1": released("a", bound("a1 a2")),
+            "decode-2": seated("a"),
+        },
+        choices=BARRIER,
+        want={"decode-2": "released"},
     ),
 )
 def test_barrier_domains(case):

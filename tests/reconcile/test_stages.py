@@ -675,6 +675,13 @@ def test_scaled_gangs_follow_the_base_gang(case):
         },
         want={"gang base": {"served": False}},
     ),
+    case(
+        "not across two racks, even with no domain",
+        service(),
+        {"decode-0": released("a", ready("a1 b1"))},
+        choices={"nvlink": "none"},
+        want={"gang base": {"served": False}},
+    ),
 )
 def test_a_gang_has_served(case):
     assert case.after(adapter.observe) == case.want

@@ -156,6 +156,13 @@ def shows(phase, activity, *states, settled=False):
         state={"outcome": "Deleting"},
         want=shows("Stopped", "deleting", "stopped", settled=True),
     ),
+    case(
+        "a scaled gang that was parked before",
+        service(2),
+        UP | {"decode-1": released("a", loading("a3 a4"))},
+        gangs={"decode-1": {"probation": True}},
+        want=shows("Degraded", "degraded", "ready", "starting"),
+    ),
 )
 def test_phases(case):
     assert case.after(adapter.observe) == case.want
