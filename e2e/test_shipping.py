@@ -8,12 +8,14 @@ import time
 
 import pytest
 
+from e2e.runs import racks_of
+from e2e.support import FULL
 from launcher import Training
 from launcher.errors import RunFailed
 from launcher.kube import kinds
-from launcher.spec.shipping import ship
+from launcher.sandbox.install import install
 
-TORCH_BIN = os.environ.get("LAUNCHER_E2E_TORCH_BIN")
+TORCH = ("pytorch-cpu 2.*", "python 3.11.*", "numpy")
 HOSTILE = "<script>'\" $(LAUNCHER_ROLE) $$ {{x}} \x1b[2J"
 
 
@@ -68,10 +70,25 @@ def test_a_workdirs_failure_comes_back_with_its_exit_code_and_output(launcher, t
     assert "out of data" in failure.value.findings[0].log
 
 
+def use_six():
+    import six
+
+    print("installed in", six.__file__)
+
+
+@pytest.mark.skipif(not FULL, reason="set LAUNCHER_E2E_FULL=1: it needs the package index")
+def test_packages_come_from_the_index(launcher):
+    job = Training(name="pip", image="i", nodes=1, function=use_six, packages=["six==1.15.0"])
+    lines = [line.text for line in launcher.submit(job, until="Succeeded").logs()]
+    assert "Successfully installed six-1.15.0" in lines
+    assert "/env/lib/" in lines[-1]
+
+
 def all_reduce():
     import torch
     import torch.distributed as dist
 
+    assert dist.is_torchelastic_launched()
     dist.init_process_group("gloo")
     total = torch.tensor(dist.get_rank() + 1)
     dist.all_reduce(total)
@@ -79,14 +96,16 @@ def all_reduce():
     dist.destroy_process_group()
 
 
-@pytest.mark.skipif(
-    not TORCH_BIN,
-    reason="set LAUNCHER_E2E_TORCH_BIN to the bin folder of an environment with torch",
-)
-def test_torchrun_all_reduces_across_two_nodes(launcher):
-    job = ship(Training(name="torch", image="i", nodes=2, gpus_per_node=2, function=all_reduce))
-    # The sandbox's own Python comes first on a container's PATH.
-    job = job.model_copy(update={"command": [f"{TORCH_BIN}/python3", *job.command[1:]]})
+@pytest.mark.skipif(not FULL, reason="set LAUNCHER_E2E_FULL=1: it downloads torch")
+@pytest.mark.timeout(1200)
+def test_torchrun_all_reduces_over_two_segments(sandbox, launcher, api, namespace):
+    sandbox.add_rack("b", 2)
+    sandbox.add_image("pytorch:*", bin=install(TORCH))
+    job = Training(
+        name="torch", image="pytorch:2", nodes=4, segment=2, gpus_per_node=1, function=all_reduce
+    )
     run = launcher.submit(job, until="Succeeded")
-    lines = sorted(line.text for line in run.logs() if line.text.startswith("rank "))
-    assert lines == [f"rank {rank} of 4 has 10" for rank in range(4)]
+    for rank in range(4):
+        lines = [line.text for line in run.logs(rank=rank) if line.text.startswith("rank ")]
+        assert lines == [f"rank {rank} of 4 has 10"]
+    assert racks_of(api.list(kinds.POD, namespace)) == {"a", "b"}

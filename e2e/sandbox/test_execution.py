@@ -1,16 +1,18 @@
 """Containers that really run."""
 
-import importlib.util
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 
-from e2e.support import job, pod, wait_until
+from e2e.support import ROOT, job, pod, wait_until
 from launcher.cluster.api import path_of
 from launcher.kube import kinds
 from launcher.kube.objects import name_of
 from launcher.kube.pods import is_finished
+from launcher.sandbox import Sandbox
 
 PEERS = """
 import os, socket, time
@@ -24,14 +26,11 @@ else:
     peer.send(os.environ["HOSTNAME"].encode())
 """
 
-ALL_REDUCE = """
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.tensor([dist.get_rank() + 1])
-dist.all_reduce(total)
-print("sum", total.item())
-dist.destroy_process_group()
-"""
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run("unshare -Urnm true", shell=True, capture_output=True).returncode != 0,
+    reason="needs user namespaces",
+)
+NO_NAMESPACES = "import e2e.sandbox.test_execution as this; this.without_namespaces()"
 
 
 @pytest.fixture(autouse=True)
@@ -126,13 +125,30 @@ def test_a_peers_name_leads_to_the_peer(api, namespace, free_port):
     assert leader[1] == "pair-1\n"
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
-def test_torchrun_all_reduces_over_two_nodes(api, namespace, free_port):
-    rendezvous = ["--master-addr=pair-0.peers", f"--master-port={free_port}"]
-    shape = ["--nnodes=2", "--node-rank=$(JOB_COMPLETION_INDEX)"]
-    command = ["torchrun", *rendezvous, *shape, "--no-python", "python", "-c", ALL_REDUCE]
-    for ending, log in run_pair(api, namespace, {"command": command}):
-        assert ending["exitCode"] == 0 and "sum 3" in log, log
+@needs_namespaces  # to forbid any more of them
+def test_without_namespaces_paths_and_names_are_replaced():
+    forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    command = ["unshare", "-Ur", "sh", "-c", forbid, "-", sys.executable, "-c", NO_NAMESPACES]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def without_namespaces():
+    with Sandbox(racks=0, execute=True, durations={"pull": 0}) as sandbox:
+        api = sandbox.api
+        api.create(kinds.SERVICE.new("peers", "default", spec={"clusterIP": "None"}))
+        api.create(kinds.CONFIG_MAP.new("files", "default", data={"a": "text"}))
+        script = "cat /etc/app/a; echo '' pair-0.peers; printf bye > /dev/termination-log"
+        mounts = {"volumeMounts": [{"name": "files", "mountPath": "/etc/app"}]}
+        volumes = [{"name": "files", "configMap": {"name": "files"}}]
+        run(api, "default", "sh", "-c", script, container=mounts, volumes=volumes)
+        [(ending, log)] = endings(api, "default")
+        assert log.startswith("text 127.") and ending["message"] == "bye", (log, ending)
+
+        sandbox.add_image("worker:*", env={"A": "1"})
+        run(api, sandbox.add_namespace("image"), "true")
+        [(ending, _)] = endings(api, "image")
+        assert "needs user namespaces" in ending["message"], ending
 
 
 @pytest.fixture

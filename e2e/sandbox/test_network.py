@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 from kubernetes import client, config, stream
 
-from e2e.sandbox.test_execution import endings, run
+from e2e.sandbox.test_execution import endings, needs_namespaces, run
 from e2e.support import pod, ready_pods, wait_until
 from launcher.errors import InvalidInput
 from launcher.kube import kinds
 from launcher.kube.objects import name_of
 from launcher.kube.pods import is_ready
+
+pytestmark = needs_namespaces
 
 PORT = 18731
 SERVER = f"""
@@ -247,6 +249,18 @@ def test_a_pod_reaches_what_the_machine_serves_on_loopback_if_it_names_it(api, n
         answer = result(api, namespace, script, f"localhost:{server.server_port}")
         server.shutdown()
     assert answer == "from the machine"
+
+
+def test_readiness_needs_its_successes_in_a_row(api, namespace):
+    count = 'echo >> "$TMPDIR/n"; n=$(wc -l < "$TMPDIR/n"); [ $n != 2 ]'
+    probe = {"exec": {"command": ["sh", "-c", count]}, "periodSeconds": 1, "successThreshold": 2}
+    script = """trap 'wc -l < "$TMPDIR/n"; exit' TERM; sleep 600 & wait"""
+    created = run(api, namespace, "sh", "-c", script, container={"readinessProbe": probe})
+    api.patch(kinds.POD, "one", namespace, {"metadata": {"finalizers": ["example.com/keep"]}})
+    wait_until(lambda: ready_pods(api, namespace))
+    api.delete(created)
+    [(_, log)] = endings(api, namespace)
+    assert int(log) >= 4
 
 
 def test_etcd_runs_from_the_sandboxs_own_program(api, namespace):
