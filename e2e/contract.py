@@ -12,7 +12,7 @@ from launcher.spec.template import main_container
 
 IMAGE = os.environ.get("LAUNCHER_E2E_IMAGE", "busybox:1.37.0")
 SAY_RANK = ["sh", "-c", "echo rank=$(printenv LAUNCHER_NODE_RANK); exec sleep 3600"]
-ALIVE = {"exec": {"command": ["true"]}, "periodSeconds": 1}
+ALIVE = {"exec": {"command": ["true"]}, "periodSeconds": 10, "timeoutSeconds": 10}
 
 
 def add_racks(sandbox):
