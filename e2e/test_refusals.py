@@ -5,7 +5,7 @@ import pytest
 from e2e.runs import contents, quiet, service, training
 from e2e.support import wait_until
 from launcher import Refused, Secret, Volume
-from launcher.kube import kinds
+from launcher.kube import kinds, labels
 
 QUOTA = {"hard": {"requests.nvidia.com/gpu": "16"}}
 
@@ -48,6 +48,16 @@ def test_refused_with_nothing_created(code, sandbox, api, namespace, launcher):
         launcher.submit(workload)
     assert (refusal.value.code, refusal.value.exit_code) == (code, 1)
     assert contents(api, namespace) == before
+
+
+def test_a_refusal_names_gpus_that_only_dra_serves(sandbox, api, launcher):
+    (node,) = sandbox.add_rack("a", 1, gpus=0)
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": labels.GPU_DRIVER, "nodeName": node, "pool": pool}
+    gpus = api.create(kinds.RESOURCE_SLICE.new("gpus", spec=spec | {"devices": [{"name": "g"}]}))
+    with pytest.raises(Refused, match=f"GPUs of {node} are served only through DRA"):
+        launcher.submit(training(nodes=1))
+    api.delete(gpus)
 
 
 def test_a_misspelt_field_in_a_pod_patch_is_refused_by_strict_validation(sandbox, launcher):

@@ -7,6 +7,9 @@ from collections import Counter
 import pytest
 
 from launcher import Disaggregated, Fleet, InvalidInput, Launcher, Refused, Role, Training
+from launcher.drive.prepare import prepare
+from launcher.sandbox import hardware
+from tests import world
 
 
 def plan(workload, racks, **fleet):
@@ -179,3 +182,76 @@ def test_releasing_on_ready_is_fine_unless_a_barrier_domain_spans_gangs():
 def test_sizes_that_make_no_sense_are_named(build, message):
     with pytest.raises(InvalidInput, match=message):
         build()
+
+
+def job(**fields):
+    return Training(name="t", image="i", **{"nodes": 2} | fields)
+
+
+CPU_NODE = {"cpu": world.parsed(hardware.node("cpu", memory="4Ti", labels={"pool": "cpu"}))}
+
+
+@pytest.mark.parametrize(
+    ("workload", "message"),
+    [
+        (job(resources={"rdma/ib": 1}), "asks for 1 rdma/ib, and no node .*offers any"),
+        (job(resources={"memory": "2Ti"}), "asks for 2Ti memory, and the most .* is 900Gi"),
+        (job(resources={"cpu": 200}), "asks for 200 cpu, and the most .* is 144"),
+        (job(gpus_per_node=8), "asks for 8 nvidia.com/gpu, and the most .* is 4"),
+        (job(racks=["rakc-1"]), "no rack rakc-1.*rack-1 and rack-2.*Did you mean 'rack-1'"),
+        (job(nodes=6, segment=3, racks=["rack-1", "x"]), "no rack x.*rack-1 and rack-2"),
+        (job(resources={"x.io/nic": 1}), "room for 1.*less than 1 x.io/nic.* on 6 nodes"),
+        (job(resources={"x.io/nic": 1}, racks=["rack-1"]), "no node .*offers any"),
+        (job(node_selector={"fast": "yes"}, racks=["rack-1"]), "none of the 3 nodes.*selector"),
+        (
+            Disaggregated(
+                name="s", image="i", decode=Role(gpus=4), frontend=Role(resources={"memory": "5Ti"})
+            ),
+            "frontend.*5Ti memory.*4096Gi",
+        ),
+    ],
+)
+def test_what_never_fits_is_refused_with_its_cause(workload, message):
+    special = world.rack("rack-2", 1, 4, resources={"x.io/nic": 1}, labels={"fast": "yes"})
+    nodes = world.rack("rack-1", 3) | world.rack("rack-2", 3) | special | CPU_NODE
+    with pytest.raises(Refused, match=f"(?s){message}") as refusal:
+        prepare(workload, "t", world.survey(nodes))
+    assert refusal.value.code == "never-fits"
+
+
+@pytest.mark.parametrize(
+    ("workload", "fleet", "message"),
+    [
+        (job(racks=["r00"]), {}, "no rack r00.*r000 and r001"),
+        (job(racks=["r000"]), {"nvlink": False}, "no node has the label nvidia.com/gpu.clique"),
+        (job(gpus_per_node=8), {}, "asks for 8 nvidia.com/gpu, and the most .* is 4"),
+    ],
+)
+def test_a_described_fleet_gives_the_cause_too(workload, fleet, message):
+    with pytest.raises(Refused, match=message):
+        plan(workload, [18, 18], **fleet)
+
+
+@pytest.mark.parametrize("counted", [0, 1])
+def test_a_refusal_says_that_gpus_served_only_through_dra_are_not_counted(counted):
+    nodes = world.rack("a", 2, gpus=0) | world.rack("b", counted)
+    with pytest.raises(Refused, match=r"a-1 and a-2 .* only through DRA"):
+        prepare(job(), "t", world.survey(nodes, dra_nodes=list(nodes)))
+
+
+@pytest.mark.parametrize(
+    ("size", "nearest"),
+    [
+        ({"nodes": 19}, "nodes=18 (1 × 18) and nodes=20 (2 × 10)"),
+        ({"nodes": 38}, "nodes=36 (2 × 18) and nodes=39 (3 × 13)"),
+        ({"nodes": 25}, "nodes=24 (2 × 12) and nodes=26 (2 × 13)"),
+        ({"nodes": None, "gpus": 76}, "gpus=72 (1 × 18) and gpus=80 (2 × 10)"),
+        ({"nodes": 19, "segment": 1}, None),
+        *(({"nodes": nodes}, None) for nodes in (1, 17, 21, 22, 128)),
+    ],
+)
+def test_a_job_that_cuts_badly_is_told_the_nearest_sizes_that_cut_well(size, nearest):
+    planned = plan(job(**size), [18] * 9)
+    warnings = [note for note in planned.notes if "segments" in note]
+    assert planned.fits_now
+    assert [nearest in note for note in warnings] == ([True] if nearest else [])

@@ -11,6 +11,7 @@ from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
+from launcher.plan.cuts import cut_notes
 from launcher.plan.fleet import emptied
 from launcher.plan.floor import need_of
 from launcher.plan.launch import Launch
@@ -20,6 +21,7 @@ from launcher.plan.refusals import never_fits, wait_cycle
 from launcher.plan.survey import Survey
 from launcher.render.choose import choose_stack
 from launcher.spec.workloads import AnyWorkload
+from launcher.words import some
 
 
 def prepare(workload: AnyWorkload, name: str, survey: Survey) -> tuple[Launch, Preview]:
@@ -28,12 +30,14 @@ def prepare(workload: AnyWorkload, name: str, survey: Survey) -> tuple[Launch, P
     route = _route(workload, survey)
     choices = read_fleet(workload, survey, can_grow=route != "none")
     choices = _with_route(workload, choose_stack(workload, choices, survey), route, survey)
+    choices = replace(choices, notes=(*cut_notes(workload, choices), *choices.notes))
     launch = Launch(snapshot.namespace, name, workload, choices)
     launch.enrol()
     refuse(Budget(launch, snapshot).exceeded(launch.replicas.values()))
     preview = Preview(launch, snapshot)
     if not preview.fits_now:
-        refuse(_no_node_suits(launch, snapshot) or never_fits(launch, snapshot))
+        finding = _no_node_suits(launch, snapshot) or never_fits(launch, snapshot)
+        refuse(finding and _with_uncounted_gpus(finding, launch, survey))
     refuse(wait_cycle(preview.launch))
     return launch, preview
 
@@ -73,6 +77,19 @@ def _with_route(workload: AnyWorkload, choices: Choices, route: str, survey: Sur
         autoscaler=route,
         options=choices.options | setup.options,
         notes=(*choices.notes, note, *setup.notes),
+    )
+
+
+def _with_uncounted_gpus(finding: Finding, launch: Launch, survey: Survey) -> Finding:
+    nodes = survey.snapshot.nodes or {}
+    uncounted = sorted(name for name in survey.dra_nodes if name in nodes and not nodes[name].gpus)
+    if not (uncounted and any(shape.gpus for shape in launch.shapes.values())):
+        return finding
+    return replace(
+        finding,
+        cause=f"{finding.cause} The GPUs of {some(uncounted)} are served only through DRA "
+        "(ResourceSlices), and launcher does not count those.",
+        fix=f"{finding.fix} To use those GPUs, have NVIDIA's device plugin serve them.",
     )
 
 

@@ -12,7 +12,7 @@ from launcher.drive.allowances import allowances
 from launcher.drive.autoscalers import ROUTES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.labels import CLIQUE
+from launcher.kube.labels import CLIQUE, GPU_DRIVER
 from launcher.plan.choices import Choices
 from launcher.plan.survey import Driver, Survey
 from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
@@ -45,6 +45,7 @@ def take_survey(
         listed = {kind: pool.submit(read, kind) for kind in reads}
         needed = {k for c in installed for k in c.creates(Choices()) if k in served}
         rights = {kind: pool.submit(api.may, "create", kind, namespace) for kind in needed}
+        dra_nodes = pool.submit(_dra_nodes, api) if kinds.RESOURCE_SLICE in served else None
         observer.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
         snapshot = observer.snapshot(workload.topology_key if workload else CLIQUE)
         autoscalers = detect.autoscalers(api, namespace, served, (snapshot.nodes or {}).values())
@@ -58,6 +59,7 @@ def take_survey(
             driver=Driver(*mode.result()) if mode else None,
             autoscalers=autoscalers,
             allowances=allowances(api, namespace, workload) if workload else {},
+            dra_nodes=dra_nodes.result() if dra_nodes else (),
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)
             and kinds.WORKER_METADATA in served
@@ -65,6 +67,12 @@ def take_survey(
                 pool.map(lambda right: api.may(right[0], right[1], namespace), _discovery_rights())
             ),
         )
+
+
+def _dra_nodes(api: Api) -> set[str]:
+    gpus = f"spec.driver={GPU_DRIVER}"
+    slices = detect.if_allowed(lambda: api.list(kinds.RESOURCE_SLICE, fields=gpus)) or ()
+    return {node for each in slices if (node := each["spec"].get("nodeName"))}
 
 
 def _discovery_rights() -> list[tuple[str, Kind]]:

@@ -37,6 +37,7 @@ GATE = PREFIX + "gang"
 CLIQUE = "nvidia.com/gpu.clique"
 DOMAIN_UID = "resource.nvidia.com/computeDomain"
 CHANNEL_DRIVER = "compute-domain.nvidia.com"
+GPU_DRIVER = "gpu.nvidia.com"
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 

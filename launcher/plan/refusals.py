@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from launcher.findings import Evidence, Finding
 from launcher.kube.snapshot import Snapshot
+from launcher.plan.causes import no_node, small_nodes, unknown_racks
 from launcher.plan.cycles import Wait, find_cycle
 from launcher.plan.fleet import emptied
 from launcher.plan.floor import Floor, need_of
@@ -35,6 +36,10 @@ def never_fits(launch: Launch, snapshot: Snapshot) -> Finding | None:
     replicas = required(launch)
     if len(place(launch, replicas, best_floor(launch, snapshot))) == len(replicas):
         return None
+    if snapshot.nodes is not None and launch.choices.autoscaler == "none":
+        racks = set(filter(None, map(snapshot.rack_of, snapshot.nodes)))
+        if unknown := unknown_racks(launch, racks):
+            return _never(*unknown)
     floor = best_floor(launch, snapshot)
     shapes = [s for s in launch.shapes.values() if any(r.role == s.role for r in replicas)]
     spaces = {shape.role: _spaces(shape, floor) for shape in shapes}
@@ -42,9 +47,11 @@ def never_fits(launch: Launch, snapshot: Snapshot) -> Finding | None:
     for shape in shapes:
         if shape.pods > (most := max(spaces[shape.role], default=0)):
             part = "segment" if shape.role == TRAINER else f"{shape.role} replica"
+            if not most and (why := no_node(shape, floor)):
+                return _never(f"No node can take a pod of a {part}: {why[0]}.", why[1])
             return _never(
                 f"A {part} needs {_pods(shape, shape.pods)}{' in one rack' * shape.in_rack}, but "
-                f"{where} has room for {most}, even when empty.",
+                f"{where} has room for {most}, even when empty.{small_nodes(shape, floor)}",
                 _smaller(shape, spaces[shape.role], launch),
             )
     workers = [shape for shape in shapes if shape.role in WORKER_ROLES] or shapes
@@ -56,7 +63,7 @@ def never_fits(launch: Launch, snapshot: Snapshot) -> Finding | None:
     if launch.workload.placement == "one-rack":
         return _never(
             f'placement="one-rack" needs {parts} = {total} pods in one rack, but {where} has room '
-            f"for {sizes[0]}, even when empty.",
+            f"for {sizes[0]}, even when empty.{small_nodes(largest, floor)}",
             f"Drop `placement`, or use {_nearest(launch, snapshot, replicas)}.",
         )
     listed = ", ".join(map(str, sizes[:8])) + (", …" if len(sizes) > 8 else "")
@@ -69,7 +76,7 @@ def never_fits(launch: Launch, snapshot: Snapshot) -> Finding | None:
     )
     return _never(
         f"The base gang needs {parts} = {total} pods{apart}, which {room} with room for "
-        f"{sum(sizes)} cannot hold, even when empty.",
+        f"{sum(sizes)} cannot hold, even when empty.{small_nodes(largest, floor)}",
         nearest,
     )
 

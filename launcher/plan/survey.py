@@ -35,3 +35,5 @@ class Survey:
     """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""
     allowances: dict[str, str] = field(default_factory=dict)
     """What the namespace lets the workload's pods have, as options for its choices."""
+    dra_nodes: Collection[str] = ()
+    """The nodes that publish GPUs in ResourceSlices."""
