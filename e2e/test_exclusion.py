@@ -86,6 +86,18 @@ def test_half_node_pods_of_two_workloads_share_every_node(sandbox, api, namespac
         assert sorted(p["spec"]["nodeName"] for p in live_pods(api, namespace, run=name)) == nodes
 
 
+def test_half_node_pods_stay_apart_though_the_scheduler_favours_one_node(
+    sandbox, api, namespace, launcher
+):
+    nodes = sandbox.add_nodes("east", 4, labels={ZONE: "east"})
+    first = {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes[:1]}
+    favour = [{"weight": 100, "preference": {"matchExpressions": [first]}}]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": favour}}
+    patched = {"pod_patch": {"spec": {"affinity": affinity}}}
+    launcher.submit(workload("a", "none", 1, 4, nodes=4).model_copy(update=patched), on_event=quiet)
+    assert sorted(pod["spec"]["nodeName"] for pod in live_pods(api, namespace)) == nodes
+
+
 def test_of_two_whole_node_workloads_at_once_one_waits_holding_nothing(
     sandbox, api, namespace, launcher
 ):

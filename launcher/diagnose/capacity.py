@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from launcher.kube.kinds import Obj
+from launcher.kube.claims import is_channel, seems_to_claim_channel
+from launcher.kube.kinds import CLAIM_TEMPLATE, RESOURCE_CLAIM, Obj
 from launcher.kube.nodes import Node
+from launcher.kube.objects import dig
 from launcher.kube.pods import Occupant
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 from launcher.kube.snapshot import Snapshot
@@ -56,17 +58,24 @@ class Capacity:
 
     def offers(self, pod_spec: Obj) -> list[Offer]:
         requests = requests_of(pod_spec)
-        claims = bool(pod_spec.get("resourceClaims"))
+        claims = any(self._is_channel(pod_spec, c) for c in pod_spec.get("resourceClaims") or ())
         offers = []
         for room in self._rooms:
             node, occupants, free = room.node, room.occupants, room.free
             fit = max(min(free.get(r, 0) // amount for r, amount in requests.items()), 0)
             seats = min(fit, not any(o.claims for o in occupants)) if claims else fit
-            bar = self._bar(node, pod_spec, requests)
+            bar = self._bar(node, pod_spec, requests, claims)
             offers.append(Offer(node, room.rack, bar, occupants, free, fit, int(seats)))
         return offers
 
-    def _bar(self, node: Node, pod_spec: Obj, requests: Amounts) -> Bar | None:
+    def _is_channel(self, pod_spec: Obj, claim: Obj) -> bool:
+        template = self.snapshot.find(CLAIM_TEMPLATE, claim.get("resourceClaimTemplateName", ""))
+        shared = self.snapshot.find(RESOURCE_CLAIM, claim.get("resourceClaimName", ""))
+        if spec := dig(template, "spec", "spec") or dig(shared, "spec"):
+            return is_channel(spec)
+        return seems_to_claim_channel({"spec": pod_spec | {"resourceClaims": [claim]}})
+
+    def _bar(self, node: Node, pod_spec: Obj, requests: Amounts, claims: bool) -> Bar | None:
         taints = node.untolerated(pod_spec)
         # A new node lists its GPUs only once their driver is up.
         starting = any(taint.is_startup for taint in taints)
@@ -83,7 +92,7 @@ class Capacity:
         if taints or node.cordoned or not node.ready:
             return Bar.UNAVAILABLE
         channels = self.snapshot.channels
-        if pod_spec.get("resourceClaims") and channels is not None and node.name not in channels:
+        if claims and channels is not None and node.name not in channels:
             return Bar.NO_CHANNEL
         return None
 

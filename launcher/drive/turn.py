@@ -22,7 +22,7 @@ from launcher.render.schedulers import SCHEDULERS
 from launcher.render.stack import Runtime, Scheduler
 
 _INTENT_SECONDS = 60
-"""For how long another launch's gated pods count as on their way. Its driver may have died."""
+"""For how long another launch's gated or held-up pods count as coming. Its driver may be dead."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Turn:
 
     def is_coming(self, rival: Occupant) -> bool:
         """Whether another launch's unbound pod is about to take a node."""
-        return not rival.deleting and (
-            not rival.gated or self.now < rival.created + _INTENT_SECONDS
-        )
+        if rival.deleting or rival.queued:
+            return False
+        return not (rival.gated or rival.held_up) or self.now < rival.created + _INTENT_SECONDS
 
     def leaving(self) -> list[Obj]:
         """Our pods that are no longer wanted and will soon be gone."""

@@ -20,6 +20,7 @@ KAI_QUEUE_LABEL = "kai.scheduler/queue"
 
 KUEUE = "kueue.x-k8s.io/"
 """The prefix of its labels, annotations and gates."""
+KUEUE_TOPOLOGY_GATE = KUEUE + "topology"
 KUEUE_VERSIONS = ("v1beta2", "v1beta1")
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from launcher.kube import labels
+from launcher.kube.claims import claim_keys, seems_to_claim_channel
+from launcher.kube.gangs import KUEUE_TOPOLOGY_GATE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import (
     annotations_of,
+    condition,
     dig,
     holds,
     is_deleting,
@@ -16,7 +20,11 @@ from launcher.kube.objects import (
     name_of,
     parse_time,
 )
+from launcher.kube.operators import GROVE_GATE
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
+
+_BRIEF_GATES = {labels.GATE, GROVE_GATE, KUEUE_TOPOLOGY_GATE}
+"""These are lifted once a gang's pods all exist. Any other waits for a decision."""
 
 
 def node_of(pod: Obj) -> str | None:
@@ -61,7 +69,7 @@ class Occupant:
     node: str | None
     requests: Amounts
     claims: bool = False
-    """It has a resource claim, which is taken to be the node's one channel."""
+    """It claims the node's one channel: a guess, until `with_known_claims` has seen it."""
     priority: int = 0
     deleting: bool = False
     gated: bool = False
@@ -72,6 +80,11 @@ class Occupant:
     """While it is not bound, where it is headed."""
     tenant: str | None = None
     exclusive_key: str | None = None
+    queued: bool = False
+    """It is behind a gate that may never be lifted, such as Kueue's for admission."""
+    held_up: bool = False
+    """It may be waiting for something other than a free node."""
+    claim_keys: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, pod: Obj) -> Occupant | None:
@@ -84,22 +97,25 @@ class Occupant:
         owner = (
             f"{controller['kind']}/{controller['name']}" if controller else f"Pod/{name_of(pod)}"
         )
-        annotations = annotations_of(pod)
+        annotations, gates = annotations_of(pod), gates_of(pod)
         return cls(
             namespace=sys.intern(pod["metadata"]["namespace"]),
             owner=sys.intern(f"run/{run}" if run else owner),
             node=node and sys.intern(node),
             requests={sys.intern(name): amount for name, amount in pod_requests(spec).items()},
             # A domain's own daemon has a claim too, but not on the channel.
-            claims=bool(spec.get("resourceClaims")) and not owner.startswith("DaemonSet/"),
+            claims=seems_to_claim_channel(pod) and not owner.startswith("DaemonSet/"),
             priority=spec.get("priority", 0),
             deleting=is_deleting(pod),
-            gated=labels.GATE in gates_of(pod),
+            gated=bool(gates),
             submitted=_number(annotations.get(labels.SUBMITTED)),
             created=parse_time(pod["metadata"].get("creationTimestamp")) if run else 0.0,
             selector=() if node else tuple(sorted((spec.get("nodeSelector") or {}).items())),
             tenant=own_labels.get(labels.TENANT),
             exclusive_key=annotations.get(labels.EXCLUSIVE),
+            queued=not _BRIEF_GATES.issuperset(gates),
+            held_up=not node and _is_held_up(pod),
+            claim_keys=claim_keys(pod),
         )
 
     @property
@@ -109,6 +125,25 @@ class Occupant:
     @property
     def holder(self) -> str:
         return f"{self.owner} in {self.namespace}"
+
+
+def with_known_claims(occupants: Iterable[Occupant], known: Mapping[str, bool]) -> list[Occupant]:
+    """`known` says, of each ResourceClaim that could be read, whether it is on a channel."""
+
+    def corrected(occupant: Occupant) -> Occupant:
+        answers = [known.get(key, occupant.claims) for key in occupant.claim_keys]
+        right = any(answers) == occupant.claims
+        return occupant if right else replace(occupant, claims=any(answers))
+
+    return [corrected(each) if each.claim_keys else each for each in occupants]
+
+
+def _is_held_up(pod: Obj) -> bool:
+    verdict = condition(pod, "PodScheduled")
+    if verdict.get("reason") == "Unschedulable":
+        return "Insufficient" not in verdict.get("message", "")
+    # A gang scheduler may keep it in a queue without a word.
+    return bool(pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler")
 
 
 def _number(text: str | None) -> float | None:

@@ -11,6 +11,7 @@ from launcher.kube.nodes import Node
 from launcher.kube.pods import Occupant
 from launcher.kube.resources import GPU, ONE
 from launcher.kube.snapshot import Snapshot
+from launcher.plan.contest import contestants, kept_off, must_spread
 from launcher.plan.fleet import Need, Room, by_rack, free_rooms
 from launcher.plan.launch import Launch, Replica
 from launcher.plan.shapes import WORKER_ROLES, Shape
@@ -97,17 +98,36 @@ class Floor:
     def reserve(self, launch: Launch, replicas: Sequence[Replica], pods: Mapping[str, int]) -> bool:
         """Set aside room in their racks for that many pods of each; False if some find none."""
         wanted: Counter[tuple[str, str | None]] = Counter()
+        fitted, contested = True, contestants(launch)
         for replica in replicas:
-            wanted[replica.role, replica.rack] += pods[replica.name]
-        fitted = True
+            if replica.role in contested and replica.seat and replica.seat.nodes:
+                fitted &= self._reserve_as_planned(launch, replica, pods[replica.name])
+            else:
+                wanted[replica.role, replica.rack] += pods[replica.name]
         order = sorted(wanted, key=lambda key: -weight(launch.shapes[key[0]]))
         for role, rack in order:
-            shape = launch.shapes[role]
-            rooms = self.racks.get(rack or ANYWHERE, []) if role in WORKER_ROLES else self.rooms
+            shape, rooms = launch.shapes[role], self._rooms_for(role, rack)
             rivals = [need_of(launch.shapes[r]) for r, k in order if k == rack and r != role]
             need, count = need_of(shape), wanted[role, rack]
             fitted &= len(fill(in_order(rooms, need, *rivals[:1]), need, count)) == count
         return fitted
+
+    def _reserve_as_planned(self, launch: Launch, replica: Replica, pods: int) -> bool:
+        """By the rules that its pods carry, and on its own nodes where they are still free."""
+        assert replica.seat
+        need, own = need_of(launch.shapes[replica.role]), replica.seat.nodes
+        closed = kept_off(launch, replica)
+        rooms = [
+            r for r in self._rooms_for(replica.role, replica.rack) if r.node.name not in closed
+        ]
+        rooms.sort(
+            key=lambda room: own.index(room.node.name) if room.node.name in own else len(own)
+        )
+        each = 1 if must_spread(launch, replica) else pods
+        return len(fill((r for r in rooms if r.fits(need)), need, pods, per_node=each)) == pods
+
+    def _rooms_for(self, role: str, rack: str | None) -> list[Room]:
+        return self.racks.get(rack or ANYWHERE, []) if role in WORKER_ROLES else self.rooms
 
 
 class DescribedNode(Node):

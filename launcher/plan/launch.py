@@ -31,7 +31,7 @@ class Seat:
     """Replicas of one group share a rack, whoever picks it."""
     domain: int | None = None
     nodes: tuple[str, ...] = ()
-    """For pods that share nodes: where they were counted, as a hint to the scheduler."""
+    """For pods that share nodes, or that unlike pods could displace: where they were counted."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from launcher.plan.contest import contestants
 from launcher.plan.fleet import Room
 from launcher.plan.floor import ANYWHERE, Floor, fill, in_order, need_of, weight
 from launcher.plan.launch import BASE, Launch, Replica, Seat
@@ -94,6 +95,7 @@ def seat(launch: Launch, placement: Placement, now: float, *, pinned: bool = Tru
         rack: s.domain for rack, s in known if s.domain and not choices.barrier
     }
     hinted = pinned and launch.pod_count(launch.replicas.values()) <= _MOST_HINTS
+    contested = contestants(launch)
     sizes: Counter[int] = Counter()
     for name, (rack, nodes) in placement.items():
         replica = launch.replicas[name]
@@ -111,7 +113,8 @@ def seat(launch: Launch, placement: Placement, now: float, *, pinned: bool = Tru
                 domains[scope] = launch.next_number()
             place = replace(place, domain=domains[scope])
             sizes[domains[scope]] += shape.pods
-        elif hinted and rack is not None and 0 < shape.gpus < choices.node_gpus:
+        shares = not shape.claims and rack is not None and 0 < shape.gpus < choices.node_gpus
+        if hinted and (shares or shape.role in contested):
             place = replace(place, nodes=tuple(dict.fromkeys(nodes)))
         launch.put(replace(replica, stage="seated", seat=place, since=now))
     # A domain's spec is immutable. Only an elastic one gains members, and it ignores its size.

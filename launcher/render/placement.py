@@ -6,8 +6,10 @@ from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig, merge
+from launcher.plan.contest import is_spread, kept_off, must_spread
 from launcher.plan.launch import Launch, Replica
 from launcher.plan.shapes import Shape
+from launcher.render import names
 
 CHANNEL = "compute-domain-channel"
 
@@ -23,7 +25,9 @@ def placed(template: Obj, launch: Launch, shape: Shape, replica: Replica | None)
     """The template with our constraints added to whatever it has."""
     workload, seat = launch.workload, replica and replica.seat
     key = workload.topology_key
-    avoided = (*workload.avoid_nodes, *launch.avoid_nodes)
+    # An imagined node has a space in its name, which the API server would refuse.
+    theirs = [node for node in kept_off(launch, replica) if " " not in node] if replica else []
+    avoided = (*workload.avoid_nodes, *launch.avoid_nodes, *sorted(theirs))
     term = {"matchFields": [_rule("metadata.name", "NotIn", node) for node in avoided]}
     if seat and seat.rack:
         template = merge(template, {"spec": {"nodeSelector": {key: seat.rack}}})
@@ -36,6 +40,16 @@ def placed(template: Obj, launch: Launch, shape: Shape, replica: Replica | None)
         template = _prefer(template, _rule("kubernetes.io/hostname", "In", *seat.nodes))
     elif not shape.gpus and not shape.in_rack:
         template = _prefer(template, _rule(labels.CLIQUE, "DoesNotExist"))
+
+    if replica and is_spread(launch, replica):
+        # Where nothing depends on it this is only preferred, so a replacement can still double up.
+        peers = {"matchLabels": names.replica_labels(launch, replica)}
+        spread = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
+        if must_spread(launch, replica):
+            template = _append(template, "podAntiAffinity", _REQUIRED, spread)
+        else:
+            preference = {"weight": 100, "podAffinityTerm": spread}
+            template = _append(template, "podAntiAffinity", _PREFERRED, preference)
 
     if seat and seat.group and launch.choices.placer == "affinity":
         group = {labels.KEY: launch.key, labels.GROUP: str(seat.group)}
