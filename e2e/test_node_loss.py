@@ -2,12 +2,14 @@
 
 import pytest
 
+from e2e.kubectl import kubectl
 from e2e.runs import (
     NEVER,
     domain_sizes,
     first_finding,
     live_pods,
     quiet,
+    racks_of,
     reach,
     service,
     states,
@@ -119,6 +121,38 @@ def test_while_attached_a_replaced_rank_restarts_its_replica(sandbox, api, names
     wait_until(lambda: run.status().phase == "Running")
     assert not live_pods(api, namespace, role="decode", attempt=0)
     assert uids(live_pods(api, namespace, role="prefill")) == prefill
+    run.delete(on_event=quiet)
+
+
+def attached(launcher, workload):
+    """Its run, once the driver has noted that it serves."""
+    run = launcher.submit(workload, until="Succeeded", wait=False, on_event=quiet)
+    wait_until(lambda: [step for step in run.status().timeline if step.activity == "running"])
+    return run
+
+
+def test_while_attached_a_follower_that_restarts_in_place_restarts_its_replica(
+    sandbox, api, namespace, launcher
+):
+    sandbox.add_rack("a", 3)
+    run = attached(launcher, service(prefill=1))
+    prefill = uids(live_pods(api, namespace, role="prefill"))
+    sandbox.crash("svc-decode-0-1")
+    wait_until(lambda: len(live_pods(api, namespace, role="decode", attempt=1)) == 2)
+    wait_until(lambda: run.status().phase == "Running")
+    assert uids(live_pods(api, namespace, role="prefill")) == prefill
+    run.delete(on_event=quiet)
+
+
+def test_a_barrier_service_leaves_a_drained_rack(sandbox, api, namespace, launcher, kubeconfig):
+    sandbox.set_driver("barrier")
+    sandbox.add_rack("a", 4)
+    sandbox.add_rack("b", 4)
+    timing = {"gang_grace": 3, "retry_pause": 0.1}
+    run = attached(launcher, service(prefill=1, prefill_nodes=2, timing=timing))
+    kubectl(kubeconfig, "drain", "-l", "nvidia.com/gpu.clique=a", "--delete-emptydir-data")
+    wait_until(lambda: racks_of(live_pods(api, namespace)) == {"b"})
+    wait_until(lambda: run.status().phase == "Running" and domain_sizes(api, namespace) == [4])
     run.delete(on_event=quiet)
 
 

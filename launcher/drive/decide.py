@@ -19,7 +19,7 @@ from launcher.kube import labels
 from launcher.kube.objects import labels_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import BASE, Launch, Replica
-from launcher.plan.shapes import WORKER_ROLES
+from launcher.plan.shapes import TRAINER, WORKER_ROLES
 from launcher.spec.workloads import Training
 
 _MILESTONES = 60
@@ -72,7 +72,9 @@ def _note_served(turn: Turn) -> None:
             turnout = turn.roll.of(replica)
             up = turnout.was_ready >= turnout.expected and len(turnout.racks) <= 1
             if up and not replica.served:
-                launch.put(replace(replica, served=turn.now))
+                # Crashes are timed to the second, and an earlier one must not pass for a new one.
+                past = (time + 1 for time, _ in turnout.crashes() if replica.role != TRAINER)
+                launch.put(replace(replica, served=max([turn.now, *past])))
         gang = launch.gangs[name]
         if not gang.served and (
             all(launch.replicas[r.name].served for r in members) or _served_unseen(turn, members)

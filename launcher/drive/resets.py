@@ -25,7 +25,7 @@ def restart(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
 def unseat(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
     """Give up pods and seats, along with whatever cannot do without them.
 
-    A barrier domain's size is fixed, so all its members leave together. If one of them has served
+    A barrier domain's size is fixed, so all its members leave together. If one of them serves
     it stays, and then the others keep their seats and only lose their pods.
     """
     chosen = {replica.name for replica in replicas}
@@ -36,7 +36,7 @@ def unseat(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
         more = _gang_mates(launch, chosen) - chosen if whole else set()
         for bound in _inseparable(launch, chosen, fixed):
             others = [launch.replicas[name] for name in bound - chosen - more]
-            if any(launch.gangs[other.gang].served for other in others):
+            if any(other.served and launch.gangs[other.gang].served for other in others):
                 staying |= bound
             else:
                 more |= bound - chosen

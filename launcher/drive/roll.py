@@ -22,6 +22,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import Launch, Replica
 from launcher.render import names
 from launcher.render.runtimes import RUNTIMES
+from launcher.spec.template import CONTAINER
 
 
 @dataclass
@@ -59,6 +60,19 @@ class Turnout:
     def last_ready(self) -> float:
         times = (condition(pod, "Ready").get("lastTransitionTime") for pod in self.pods)
         return max(map(parse_time, times), default=0.0)
+
+    def crashes(self) -> list[tuple[float, Obj]]:
+        """Each pod whose main container has ever ended, after when it last did."""
+        return [
+            (parse_time(ended.get("finishedAt")), pod)
+            for pod in self.pods
+            for status in dig(pod, "status", "containerStatuses", default=())
+            if status.get("name") == CONTAINER
+            and (
+                ended := dig(status, "state", "terminated")
+                or dig(status, "lastState", "terminated")
+            )
+        ]
 
     def is_harmed_since(self, moment: float) -> bool:
         """Whether a pod has lost its node, or has been made again or restarted since then."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.drive import slots
+from launcher.drive.mending import has_lost_a_rank, move
 from launcher.drive.pauses import pause
 from launcher.drive.resets import barrier_mates, end, give_back, restart, storable, unseat
 from launcher.drive.roll import live_domains
@@ -16,6 +17,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, parse_time, ref_of
 from launcher.kube.pods import Occupant, gates_of, node_of
 from launcher.plan.launch import BASE, Replica
+from launcher.plan.shapes import WORKER_ROLES
 from launcher.spec.workloads import Training
 from launcher.words import some
 
@@ -43,6 +45,10 @@ def recover(turn: Turn) -> None:
     if not launch.outcome and (blocked := turn.blocked_domains()):
         seated = [r for r in launch.replicas.values() if r.seat and r.stage == "seated"]
         unseat(launch, [r for r in seated if r.domain in blocked], turn.now)
+    if not launch.outcome and turn.pins and not isinstance(launch.workload, Training):
+        served = (r for r in launch.replicas.values() if r.seat and launch.gangs[r.gang].served)
+        if stalled := [r for r in served if r.role in WORKER_ROLES and is_stalled(turn, [r])]:
+            move(turn, stalled)
 
 
 def node_lost(pods: Sequence[Obj]) -> Finding:
@@ -98,15 +104,7 @@ def _mend(turn: Turn, name: str, replicas: Sequence[Replica]) -> None:
         return
     for replica in replicas:
         turnout = turn.roll.of(replica)
-        if turnout.is_ready:
-            continue
-        # The ranks of one replica cannot take in a newcomer.
-        replaced = turnout.present < turnout.expected or any(
-            parse_time(pod["metadata"]["creationTimestamp"]) >= int(replica.served)
-            for pod in turnout.pods
-        )
-        split = replica.served and turnout.expected > 1 and replaced and not turn.runtime.heals
-        if turnout.stranded or split:
+        if turnout.stranded or has_lost_a_rank(turn, replica):
             restart(launch, [replica], turn.now)
         elif not replica.served and turnout.bound and is_stalled(turn, [replica]):
             unseat(launch, [replica], turn.now)
