@@ -7,7 +7,7 @@ import contextlib
 import logging
 import os
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from launcher.cluster.api import Api
@@ -139,9 +139,11 @@ class Launcher:
         goal, workload = Goal.of(until, require_all, timeout), ship(require_workload(workload))
         name = name_for(workload)
         with contextlib.ExitStack() as stack:
-            session = stack.enter_context(Session(self._api, self.namespace, name))
-            start(session, workload, replacing=replace, owner=owner)
-            shown = showing(on_event)
+            session = Session(self._api, self.namespace, name, deadline=goal.deadline)
+            stack.enter_context(session)
+            show = partial(showing, on_event)
+            start(session, workload, replacing=replace, owner=owner, showing=show)
+            shown = show()
             if wait:
                 goals.drive(session, goal, stack.enter_context(shown))
             else:
@@ -163,8 +165,7 @@ class Launcher:
         self, name: str, *, timeout: Timeout = None, on_event: OnEvent | None = None
     ) -> bool:
         """Like `Run.delete`, and also for what a run has left behind when its record is gone."""
-        run = Run(self._api, self.namespace, _checked(name))
-        return run.delete(timeout=timeout, on_event=on_event)
+        return self._run(name).delete(timeout=timeout, on_event=on_event)
 
     def why(self, target: str) -> Diagnosis:
         """Diagnose a run by name, or anyone's workload as `KIND/NAME`. Changes nothing."""
@@ -184,6 +185,10 @@ class Launcher:
     @cached_property
     def _api(self) -> Api:
         return Api(self._kubeconfig, self._context, rate=self._rate)
+
+    def _run(self, name: str) -> Run:
+        """A handle made without a request, so that a call's timeout covers all its waiting."""
+        return Run(self._api, self.namespace, _checked(name))
 
     def _preview(
         self, workload: AnyWorkload, fleet: Fleet | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 
 from launcher import display
@@ -94,7 +95,7 @@ class Run:
         Raises RunFailed if it ends otherwise, and WaitTimeout.
         """
         goal = Goal.of(until, require_all, timeout)
-        with self._session() as session, showing(on_event) as show:
+        with self._session(goal.deadline) as session, showing(on_event) as show:
             return goals.wait(session, goal, show)
 
     def logs(
@@ -158,27 +159,25 @@ class Run:
 
     def stop(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
         """Free the GPUs, and keep the record."""
-        deadline = deadline_after(timeout)
-        with self._session() as session, showing(on_event) as show:
-            return removal.stop(session, deadline, show)
+        with self._session(deadline_after(timeout)) as session, showing(on_event) as show:
+            return removal.stop(session, show)
 
     def delete(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> bool:
         """Remove all of the run but its kept volume claims. False if it was gone already."""
-        deadline = deadline_after(timeout)
-        with self._session() as session:
+        with self._session(deadline_after(timeout)) as session:
             try:
                 session.record()
             except LauncherError as error:
                 if error.code not in ("run-not-found", "bad-record", "name-taken"):
                     raise
                 uid = None if error.code == "run-not-found" else removal.record_uid(session)
-                return removal.sweep(session, deadline, uid)
+                return removal.sweep(session, uid)
             with showing(on_event) as show:
-                removal.remove(session, deadline, show)
+                removal.remove(session, show)
         return True
 
-    def _session(self, *, follow: bool = True) -> Session:
-        return Session(self._api, self.namespace, self.name, follow=follow)
+    def _session(self, deadline: float = math.inf, *, follow: bool = True) -> Session:
+        return Session(self._api, self.namespace, self.name, follow=follow, deadline=deadline)
 
     def _launch(self) -> Launch:
         found = record.read(self._api, self.namespace, self.name)
@@ -196,7 +195,7 @@ class Run:
         self, change: Callable[[Session], None], timeout: Timeout, on_event: OnEvent | None
     ) -> Status:
         goal = Goal(deadline=deadline_after(timeout))
-        with self._session() as session:
+        with self._session(goal.deadline) as session:
             change(session)
             with showing(on_event) as show:
                 return goals.drive(session, goal, show)

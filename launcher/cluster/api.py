@@ -83,8 +83,11 @@ class Api:
         Mirrors on the view stop following then. A write that timed out may have happened.
         """
         view = copy.copy(self)
-        view._deadline = Deadline(deadline)
+        view.move_deadline(deadline)
         return view
+
+    def move_deadline(self, deadline: float | None) -> None:
+        self._deadline = Deadline(deadline)
 
     def access(self) -> Access:
         """The address, TLS settings, proxy and headers, for a connection of the caller's own."""

@@ -12,12 +12,14 @@ from launcher.drive.changes import difference
 from launcher.drive.decide import observe, withdraw
 from launcher.drive.loop import Loop, OnEvent, Progress, follow
 from launcher.drive.phases import is_settled, phase_of
-from launcher.drive.session import Session
+from launcher.drive.session import GRACE_SECONDS, Session
 from launcher.drive.turn import Turn
 from launcher.errors import InvalidInput, RunFailed, WaitTimeout
+from launcher.kube.objects import ref_of
 from launcher.plan.launch import BASE, Launch
 from launcher.spec.values import parse_duration
 from launcher.status import Phase, Status
+from launcher.words import some
 
 Timeout = float | str | None
 
@@ -90,15 +92,16 @@ def drive(session: Session, goal: Goal, on_event: OnEvent) -> Status:
             raise
 
 
-def clear(session: Session, deadline: float, on_event: OnEvent) -> Status:
+def clear(session: Session, on_event: OnEvent) -> Status:
     """Remove what a run that has ended still holds."""
     with contextlib.closing(Loop(session, on_event)) as loop:
         for step in loop.steps(observe, leased=False):
             if step.clean or not step.turn.launch.outcome:
                 break
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= session.deadline:
+                left = some(map(ref_of, step.remains)) or "its objects"
                 raise WaitTimeout(
-                    f"Timed out while the pods and domains of {session.name} were being removed. "
+                    f"Timed out while {session.name} was being removed, waiting for {left} to go. "
                     "Run the same command again to finish."
                 )
         return loop.finish(step.turn)
@@ -125,9 +128,11 @@ def _unless_replaced(mine: Launch, now: Launch) -> Launch:
 
 
 def _withdraw(loop: Loop) -> Status:
-    deadline = time.monotonic() + _WITHDRAW_SECONDS
+    """Every delete is sent, but pods that are slow to go are not waited for."""
+    began = time.monotonic()
     for step in loop.steps(withdraw):
-        if step.clean or loop.is_following or time.monotonic() >= deadline:
+        patience = _WITHDRAW_SECONDS if step.writing else GRACE_SECONDS
+        if step.clean or loop.is_following or time.monotonic() >= began + patience:
             break
     return loop.finish(step.turn)
 

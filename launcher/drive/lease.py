@@ -11,7 +11,7 @@ from pathlib import Path
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
 from launcher.drive.record import Record
-from launcher.errors import ClusterError
+from launcher.errors import ClusterError, WaitTimeout
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, format_time, name_of, parse_time
@@ -56,7 +56,7 @@ class Lease:
 
     def let_go(self) -> None:
         if self._held:
-            with contextlib.suppress(ClusterError):  # it expires by itself
+            with contextlib.suppress(ClusterError, WaitTimeout):  # it expires by itself
                 self._api.delete(self._held, if_unchanged=True)
         self._held = self.holder = None
 

@@ -20,6 +20,7 @@ from launcher.drive.unattended import describe
 from launcher.drive.writer import Writer
 from launcher.errors import Refused
 from launcher.findings import Finding
+from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.launch import BASE, Launch
 from launcher.status import Event, Status
@@ -39,6 +40,8 @@ class Step:
     turn: Turn
     clean: bool
     """The cluster matches the launch, with nothing being written or still on its way out."""
+    writing: bool = False
+    remains: Sequence[Obj] = ()
 
 
 class Pace:
@@ -86,6 +89,7 @@ class Loop:
         """One for each turn, without end. Ending a run needs no lease: the record fences it."""
         while True:
             self._session.observer.changed.clear()
+            self._session.allow_a_step()
             started = time.thread_time()
             try:
                 step = self._step(decider, leased)
@@ -148,7 +152,8 @@ class Loop:
             if not session.write(record, turn.launch):
                 return Step(session.look(), False)
         self._writer.send(new)
-        return Step(turn, not (changed or writes.actions or writes.remains or self._writer.busy))
+        writing = bool(changed or writes.actions or self._writer.busy)
+        return Step(turn, not (writing or writes.remains), writing, writes.remains)
 
     def _decide(self, record: Record, decider: Decider) -> tuple[Turn, Writes]:
         session = self._session
@@ -176,6 +181,7 @@ def follow(session: Session) -> Iterator[tuple[Turn, Status]]:
     driver, looked, outage = None, -_DRIVER_LOOK_SECONDS, None
     while True:
         session.observer.changed.clear()
+        session.allow_a_step()
         started = time.thread_time()
         if time.monotonic() >= looked + _DRIVER_LOOK_SECONDS:
             driver, looked = session.driver(), time.monotonic()
@@ -212,4 +218,5 @@ def _rest(session: Session, turn: Turn, cost: float) -> None:
     shortest, longest = _IDLE_SECONDS if turn.snapshot.pods else _PODLESS_IDLE_SECONDS
     breath = min(cost * cost * 250, _LONGEST_BREATH)  # 25 ms after a turn of 10, 400 after 40
     time.sleep(breath)
-    session.observer.changed.wait(min(max(cost * 50, shortest), longest) - breath)
+    left = max(session.deadline - time.monotonic(), shortest)
+    session.observer.changed.wait(min(max(cost * 50, shortest), longest, left) - breath)

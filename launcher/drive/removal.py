@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from functools import partial
 
@@ -18,7 +17,7 @@ from launcher.drive.session import Session
 from launcher.errors import RunNotFound, WaitTimeout
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import is_controlled, is_deleting, parse_time
+from launcher.kube.objects import is_controlled, is_deleting, parse_time, ref_of
 from launcher.plan.choices import Choices
 from launcher.plan.launch import Launch, Outcome
 from launcher.render import names
@@ -27,11 +26,10 @@ from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 from launcher.spec.workloads import Timing
 from launcher.status import Status
+from launcher.words import some
 
 
-def stop(
-    session: Session, deadline: float, on_event: OnEvent, outcome: Outcome = "Stopped"
-) -> Status:
+def stop(session: Session, on_event: OnEvent, outcome: Outcome = "Stopped") -> Status:
     def ended(launch: Launch) -> Launch:
         # It may have finished with nobody there to note it.
         launch = observe(launch, session.snapshot(launch), (), session.api.now()).launch
@@ -40,23 +38,21 @@ def stop(
         return launch
 
     session.update(ended)
-    return clear(session, deadline, on_event)
+    return clear(session, on_event)
 
 
-def remove(
-    session: Session, deadline: float = math.inf, on_event: OnEvent = lambda event: None
-) -> None:
+def remove(session: Session, on_event: OnEvent) -> None:
     api = session.api
     try:
-        while stop(session, deadline, on_event, "Deleting").activity != "deleting":
+        while stop(session, on_event, "Deleting").activity != "deleting":
             pass  # someone restarted it meanwhile
         record = session.record()
     except RunNotFound:
         # Someone else finished the job, or took the record away and left the rest.
         if session.load() is None:
-            sweep(session, deadline, None)
+            sweep(session, None)
         return
-    delete_unkept(api, record, deadline)
+    delete_unkept(api, record, session.deadline)
     api.delete(record.obj)
     api.delete(kinds.LEASE.new(names.record(session.name), session.namespace))
     session.forget()
@@ -67,7 +63,7 @@ def record_uid(session: Session) -> str | None:
     return found["metadata"]["uid"] if found else None
 
 
-def sweep(session: Session, deadline: float, uid: str | None) -> bool:
+def sweep(session: Session, uid: str | None) -> bool:
     """Delete by label, for a run whose record is gone or unreadable. False if nothing was left.
 
     `uid` is the unreadable record's. Any other is a new run's, whose objects have the same labels.
@@ -95,8 +91,11 @@ def sweep(session: Session, deadline: float, uid: str | None) -> bool:
             for obj in left:
                 if not is_deleting(obj) and not is_controlled(obj):
                     api.delete(obj)
-            if time.monotonic() >= deadline:
-                raise WaitTimeout(f"Timed out while removing {session.name}. Delete it again.")
+            if time.monotonic() >= session.deadline:
+                raise WaitTimeout(
+                    f"Timed out while {session.name} was being removed, waiting for "
+                    f"{some(map(ref_of, left))} to go. Delete it again."
+                )
             time.sleep(0.2)
     return found
 

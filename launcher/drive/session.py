@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
@@ -24,6 +26,9 @@ from launcher.render.objects import created_kinds, volumes_of
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 
+GRACE_SECONDS = 4
+"""How long past its timeout a call may take to withdraw what it asked for."""
+
 
 def managed_kinds(choices: Choices) -> set[Kind]:
     managed, route = set(created_kinds(choices)), ROUTES.get(choices.autoscaler)
@@ -34,8 +39,17 @@ def managed_kinds(choices: Choices) -> set[Kind]:
 
 
 class Session:
-    def __init__(self, api: Api, namespace: str, name: str, *, follow: bool = True) -> None:
-        self.api, self.namespace, self.name = api, namespace, name
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        name: str,
+        *,
+        follow: bool = True,
+        deadline: float = math.inf,
+    ) -> None:
+        api = api.until(deadline + GRACE_SECONDS)
+        self.api, self.namespace, self.name, self.deadline = api, namespace, name, deadline
         self.observer = Observer(api, namespace, name, api.served(), follow=follow)
         self.managed: set[Kind] = set()
         """The kinds that this revision, or one that it replaced, creates."""
@@ -47,6 +61,10 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         self.observer.close()
+
+    def allow_a_step(self) -> None:
+        """Past the caller's deadline, go on only for as long as the cluster answers promptly."""
+        self.api.move_deadline(max(self.deadline, time.monotonic()) + GRACE_SECONDS)
 
     def load(self) -> Record | None:
         """Read the record afresh."""

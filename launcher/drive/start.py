@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from launcher.drive.changes import difference, succeeding
 from launcher.drive.claims import disown_kept
+from launcher.drive.loop import OnEvent
 from launcher.drive.preflight import preflight
 from launcher.drive.prepare import prepare, refuse
 from launcher.drive.removal import remove
@@ -23,12 +26,18 @@ def name_for(workload: AnyWorkload) -> str:
 
 
 def start(
-    session: Session, workload: AnyWorkload, *, replacing: bool, owner: dict[str, str] | None
+    session: Session,
+    workload: AnyWorkload,
+    *,
+    replacing: bool,
+    owner: dict[str, str] | None,
+    showing: Callable[[], AbstractContextManager[OnEvent]],
 ) -> None:
     """Attach to the run if it has this spec; else create it, or replace it."""
     while (record := session.load()) is None or record.launch.outcome == "Deleting":
         if record:
-            remove(session)  # finish a delete that was cut short
+            with showing() as on_event:
+                remove(session, on_event)  # finish a delete that was cut short
         elif session.create(_checked(session, workload), owner):
             return
     old = record.launch
