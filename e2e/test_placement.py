@@ -3,9 +3,10 @@
 import pytest
 
 from e2e import support
-from e2e.runs import live_pods, quiet, service
+from e2e.runs import live_pods, quiet, service, training
 from e2e.support import bound_pods, unschedulable_pods, wait_until
 from launcher import Role
+from launcher.kube import kinds
 from launcher.kube.objects import name_of
 
 FAST = {"disk": "fast"}
@@ -56,3 +57,24 @@ def test_control_pinned_to_the_rack_alone_one_role_takes_the_nodes_of_the_other(
     assert [name_of(pod) for pod in wait_until(lambda: unschedulable_pods(api, namespace))] == [
         "decode"
     ]
+
+
+def test_a_claim_on_a_nic_leaves_the_channel_free_whatever_it_is_called(
+    sandbox, api, namespace, launcher, request
+):
+    nodes = sandbox.add_rack("a", 2)
+    pool = {"name": "nics", "generation": 1, "resourceSliceCount": 1}
+    nics = {"driver": "dra.net", "nodeName": nodes[0], "pool": pool, "devices": [{"name": "eth1"}]}
+    selector = {"cel": {"expression": "device.driver == 'dra.net'"}}
+    for obj in (
+        kinds.DEVICE_CLASS.new("nic", spec={"selectors": [selector]}),
+        kinds.RESOURCE_SLICE.new("nics", spec=nics),
+    ):
+        made = api.create(obj)
+        request.addfinalizer(lambda made=made: api.delete(made))
+    wanted = {"devices": {"requests": [{"name": "nic", "exactly": {"deviceClassName": "nic"}}]}}
+    api.create(kinds.CLAIM_TEMPLATE.new("nic", namespace, spec={"spec": wanted}))
+    anywhere = [{"operator": "Exists"}]
+    api.create(support.pod("proxy", namespace, gpus=0, domain="nic", tolerations=anywhere))
+    wait_until(lambda: bound_pods(api, namespace))
+    assert launcher.submit(training(), timeout=30, on_event=quiet).status().phase == "Running"

@@ -13,10 +13,11 @@ from launcher.cluster.failures import ApiError
 from launcher.cluster.watch import Mirror, trimmed
 from launcher.errors import ClusterError
 from launcher.kube import kinds, labels
+from launcher.kube.claims import claim_entry
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import dig
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import Occupant, with_known_claims
 from launcher.kube.snapshot import Snapshot
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -62,6 +63,7 @@ class Observer:
                 kinds.POD, Occupant.parse, labels=strangers, fields=UNFINISHED, **wide
             )
             new["channels"] = self._mirror(kinds.RESOURCE_SLICE, _channel, fields=channels, **wide)
+            new["claims"] = self._mirror(kinds.RESOURCE_CLAIM, claim_entry, **wide)
         new = {key: mirror for key, mirror in new.items() if key not in self._mirrors}
         for started in [aside(partial(self._start, *each)) for each in new.items()]:
             started.result()
@@ -70,6 +72,9 @@ class Observer:
         found = {key: mirror.values() for key, mirror in self._mirrors.copy().items() if mirror}
         pods, events = found.pop(kinds.POD, ()), found.pop(kinds.EVENT, ())
         nodes, channels = found.get("nodes"), found.get("channels")
+        occupants = found.get("occupants")
+        if occupants and found.get("claims"):
+            occupants = with_known_claims(occupants, dict(found["claims"]))
         return Snapshot(
             namespace=self._namespace,
             topology_key=topology_key,
@@ -77,7 +82,7 @@ class Observer:
             events=events,
             objects={key: values for key, values in found.items() if isinstance(key, Kind)},
             nodes=None if nodes is None else {node.name: node for node in nodes},
-            occupants=found.get("occupants"),
+            occupants=occupants,
             channels=None if channels is None else set(channels),
         )
 

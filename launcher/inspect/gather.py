@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from launcher.cluster.detect import if_allowed
 from launcher.cluster.failures import ApiError
 from launcher.cluster.observer import UNFINISHED
 from launcher.diagnose.claims import by_template, template_of
@@ -11,10 +12,11 @@ from launcher.diagnose.scene import owner_of
 from launcher.inspect.family import Family, stack_kinds
 from launcher.inspect.reader import Reader
 from launcher.kube import kinds, labels
+from launcher.kube.claims import claim_entry
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import dig, name_of, ref_of
-from launcher.kube.pods import Occupant, gates_of, is_finished, is_ready, node_of
+from launcher.kube.pods import Occupant, gates_of, is_finished, is_ready, node_of, with_known_claims
 from launcher.kube.snapshot import Snapshot
 
 _DEPENDENCIES = (
@@ -120,12 +122,16 @@ def _occupants(reader: Reader, own: list[Obj]) -> list[Occupant] | None:
         return None if pod["metadata"]["uid"] in uids else _occupant(pod)
 
     try:
-        return reader.api.collect(kinds.POD, None, stranger, fields=UNFINISHED)[0]
+        occupants = reader.api.collect(kinds.POD, None, stranger, fields=UNFINISHED)[0]
     except ApiError as error:
         if error.status != 403:
             raise
         reader.forbidden.add(kinds.POD)
         return None
+    if not any(occupant.claim_keys for occupant in occupants):
+        return occupants
+    claims = if_allowed(lambda: reader.api.list(kinds.RESOURCE_CLAIM)) or ()
+    return with_known_claims(occupants, dict(map(claim_entry, claims)))
 
 
 def _occupant(pod: Obj) -> Occupant | None:

@@ -46,7 +46,7 @@ metadata:
   name: launcher-fleet
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   # The ComputeDomain driver's version, and whether an autoscaler runs.
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
