@@ -8,7 +8,7 @@ from dataclasses import replace
 from launcher.diagnose import diagnose, explain_room
 from launcher.drive import slots
 from launcher.drive.capacity import capacity_finding
-from launcher.drive.roll import is_overdue
+from launcher.drive.roll import broken_labels, is_overdue
 from launcher.drive.setbacks import node_lost
 from launcher.drive.training import first_failure, job_failed
 from launcher.drive.turn import Turn
@@ -37,7 +37,14 @@ def explain(turn: Turn) -> list[Finding]:
     }
     pods = [pod for pod in turn.snapshot.pods if id(pod) in current]
     seen = diagnose(replace(turn.snapshot, pods=pods, objects=objects), turn.now)
-    return [*_blocked(turn), *seen, *_waits(turn), *_parked(turn), *_stuck(turn)]
+    return [
+        *_relabelled(turn),
+        *_blocked(turn),
+        *seen,
+        *_waits(turn),
+        *_parked(turn),
+        *_stuck(turn),
+    ]
 
 
 def no_driver(launch: Launch) -> Finding:
@@ -68,6 +75,18 @@ def _recorded(turn: Turn) -> Iterator[Finding]:
     for finding in turn.launch.findings:
         named = culprit is not None and finding.subjects == (ref_of(culprit),)
         yield replace(finding, log=job_failed(culprit).log) if culprit and named else finding
+
+
+def _relabelled(turn: Turn) -> Iterator[Finding]:
+    if pods := [pod for pod in turn.roll.leftovers(turn.launch) if broken_labels(pod)]:
+        yield Finding(
+            "labels-changed",
+            f"Someone removed or changed the label {some(broken_labels(pods[0]))} of "
+            f"{some(map(ref_of, pods))}, so launcher cannot tell which replica that is.",
+            "Give it the label that its siblings have, or start again with "
+            f"`launcher restart {turn.launch.name}`.",
+            False,
+        )
 
 
 def _blocked(turn: Turn) -> Iterator[Finding]:

@@ -97,6 +97,7 @@ class Roll:
             if (
                 own.get(labels.REVISION) != launch.revision
                 or own.get(labels.ROLE) not in launch.shapes
+                or broken_labels(pod)
             ):
                 self._others.append(pod)
                 continue
@@ -161,6 +162,16 @@ class Roll:
         if not stranded and (phase_of(pod) == "Succeeded" or (linked and holds(pod, "Ready"))):
             turnout.ready += 1
             turnout.was_ready += 1
+
+
+def broken_labels(pod: Obj) -> list[str]:
+    """Those that say where a pod belongs, and that someone has removed or overwritten."""
+    own = labels_of(pod)
+    if labels.PLACEHOLDER in own:
+        return []
+    numbers = {labels.ATTEMPT: "", labels.REPLICA: "0"}  # a job's pods get the second later
+    broken = [key for key, default in numbers.items() if not own.get(key, default).isdecimal()]
+    return broken + [key for key in (labels.ROLE, labels.REVISION) if key not in own]
 
 
 def live_domains(launch: Launch, snapshot: Snapshot) -> dict[int, Obj]:

@@ -49,7 +49,7 @@ class Turn:
         """Whether it is Ready, or is a training segment whose pods are finishing."""
         turnout = self.roll.of(replica)
         winding_down = replica.role == TRAINER and replica.served and turnout.is_bound
-        return turnout.is_ready or bool(winding_down)
+        return turnout.is_ready or bool(winding_down and not turnout.stranded)
 
     def is_senior(self, rival: Occupant) -> bool:
         """Whether another launch goes first: by priority, then by its first submit."""
