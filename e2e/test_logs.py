@@ -1,5 +1,6 @@
 import json
 import threading
+import tracemalloc
 
 import pytest
 
@@ -60,6 +61,29 @@ def test_logs_are_merged_in_time_order_and_can_be_narrowed(sandbox, launcher, cl
         run.logs("decoder")
     with pytest.raises(InvalidInput, match="no rank 2; the highest is 1"):
         run.logs(rank=2)
+
+
+@pytest.mark.parametrize("at_once", [logs._MERGED_AT_ONCE, 3])
+def test_long_logs_are_merged_in_bounded_memory(sandbox, launcher, monkeypatch, at_once):
+    monkeypatch.setattr(logs, "_MERGED_AT_ONCE", at_once)
+    run = launcher.submit(JOB)
+
+    def write(part):  # in parts, since a rule has to fit in a ConfigMap
+        rule = sandbox.write_log("job-*", [f"{part} {n} {'x' * 4000}" for n in range(200)])
+        wait_until(lambda: sum(f"{part} 199" in line.text for line in run.logs(tail=1)) == 4)
+        sandbox.clear(rule)
+
+    for part in range(5):
+        write(part)
+
+    tracemalloc.start()
+    try:
+        times = [line.time for line in run.logs() if line.text.endswith("xxx")]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(times) == 4000 and times == sorted(times)
+    assert peak < 4 << 20  # of 16 MB
 
 
 def test_following_survives_a_cut_a_crash_and_a_new_pod(sandbox, api, launcher, monkeypatch):

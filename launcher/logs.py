@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
+import json
 import queue
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -30,6 +33,7 @@ MAX_FOLLOWED = 256
 """Each followed pod takes a connection to the API server."""
 
 _READERS = 16
+_MERGED_AT_ONCE = 128
 _BUFFERED_LINES = 10_000
 _LONGEST_PAUSE = 10.0
 _STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
@@ -170,19 +174,20 @@ def _parse(source: _Source, response: urllib3.BaseHTTPResponse) -> Iterator[LogL
 def _merged(api: Api, sources: list[_Source], tail: int | None) -> Iterator[LogLine]:
     """In order of time. A pod on a lost node costs its own lines only, and is reported last."""
     unread: dict[str, ApiError] = {}
-
-    def read(source: _Source) -> list[LogLine]:
-        try:
-            return list(_parse(source, _open(api, source, follow=False, tailLines=tail)))
-        except ApiError as error:
-            if error.status not in _NO_LOG:
-                unread[source.blank.pod] = error
-            return []
-
     sources.sort(key=lambda s: (s.blank.role, s.blank.replica, s.blank.rank))
-    with ThreadPoolExecutor(_READERS) as pool:
-        logs = list(pool.map(read, sources))
-    yield from heapq.merge(*logs, key=lambda line: line.time)
+    if len(sources) <= _MERGED_AT_ONCE:
+        yield from _streamed(api, sources, tail, unread)
+    else:
+        # Too many for a connection each, so each batch waits on disk.
+        with contextlib.ExitStack() as stack:
+            batches = []
+            for start in range(0, len(sources), _MERGED_AT_ONCE):
+                file = stack.enter_context(tempfile.TemporaryFile("w+"))
+                for line in _streamed(api, sources[start : start + _MERGED_AT_ONCE], tail, unread):
+                    print(json.dumps(vars(line)), file=file)
+                file.seek(0)
+                batches.append(LogLine(**json.loads(text)) for text in file)
+            yield from heapq.merge(*batches, key=lambda line: line.time)
     if unread:
         pod, error = min(unread.items())
         others = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
@@ -191,6 +196,38 @@ def _merged(api: Api, sources: list[_Source], tail: int | None) -> Iterator[LogL
             code=error.code,
             retryable=error.retryable,
         )
+
+
+def _streamed(
+    api: Api, sources: list[_Source], tail: int | None, unread: dict[str, ApiError]
+) -> Iterator[LogLine]:
+    """Reads each log only as fast as its lines are taken. Failures go in `unread`."""
+
+    @contextlib.contextmanager
+    def noting_failure(source: _Source) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.status not in _NO_LOG:
+                unread[source.blank.pod] = error
+
+    def connect(source: _Source) -> None:
+        with noting_failure(source):
+            responses[source] = _open(api, source, follow=False, tailLines=tail)
+
+    def read(source: _Source) -> Iterator[LogLine]:
+        with noting_failure(source):
+            yield from _parse(source, responses[source])
+
+    responses: dict[_Source, urllib3.BaseHTTPResponse] = {}
+    try:
+        with ThreadPoolExecutor(_READERS) as pool:
+            list(pool.map(connect, sources))
+        logs = [read(source) for source in sources if source in responses]
+        yield from heapq.merge(*logs, key=lambda line: line.time)
+    finally:
+        for response in responses.values():
+            response.close()
 
 
 class _Follower:
