@@ -152,12 +152,10 @@ def test_a_nested_function_keeps_its_closure_and_its_strings(run):
     assert run(job(function=train, args={"name": text})) == f"hello\n        {text}"
 
 
-def test_a_notebook_function_uses_the_latest_cells(run, tmp_path):
+def in_notebook(folder, *cells):
+    """Ships the cells' `train` to job.json. Returns what the notebook printed."""
     cells = [
-        "from dataclasses import dataclass\nSTEPS = 1",
-        "@dataclass\nclass Config:\n    rate: int = 1",
-        "def train():\n    print(Config(), STEPS)",
-        "@dataclass\nclass Config:\n    rate: int = 2\nSTEPS = 5\n%pwd",
+        *cells,
         f"{IMPORT}from launcher.spec.shipping import ship\n"
         "job = ship(Training(name='t', image='i', nodes=1, function=train))",
         "from launcher.spec.document import to_document\nimport json\n"
@@ -168,9 +166,49 @@ def test_a_notebook_function_uses_the_latest_cells(run, tmp_path):
         f"for cell in {cells!r}:\n"
         "    InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"
     )
-    env = os.environ | {"IPYTHONDIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", notebook], cwd=tmp_path, env=env, check=True)
+    options = {"cwd": folder, "env": os.environ | {"IPYTHONDIR": str(folder)}, "text": True}
+    return subprocess.run([sys.executable, "-c", notebook], capture_output=True, **options).stdout
+
+
+def test_a_notebook_function_uses_the_latest_cells(run, tmp_path):
+    in_notebook(
+        tmp_path,
+        "from dataclasses import dataclass\nSTEPS = 1",
+        "@dataclass\nclass Config:\n    rate: int = 1",
+        "def train():\n    print(Config(), STEPS)",
+        "@dataclass\nclass Config:\n    rate: int = 2\nSTEPS = 5\n%pwd",
+    )
     assert run(load(tmp_path / "job.json")) == "Config(rate=2) 5"
+
+
+def test_what_ipython_injects_is_plain_python_in_the_pod(run, tmp_path):
+    cell = """
+        import functools, os, sys
+        OPENERS = {"w": functools.partial(open, mode="w")}
+        def quit():
+            return "my own"
+        def where():
+            try:
+                return get_ipython()
+            except NameError:
+                return "pod"
+        def train(read=open):
+            path = os.environ["TMPDIR"] + "/out"
+            with OPENERS["w"](path) as file:
+                file.write("x")
+            display(open(path).read(), read(path).read(), raw=False)
+            print(quit(), where(), "IPython" in sys.modules)
+            exit(0)
+            print("not reached")
+    """
+    shown = in_notebook(tmp_path, textwrap.dedent(cell))
+    assert "Error" not in shown and "Cannot ship" not in shown
+    assert run(load(tmp_path / "job.json")) == "x x\nmy own pod False"
+
+
+def test_a_magic_in_a_shipped_function_is_refused_as_that(tmp_path):
+    shown = in_notebook(tmp_path, "def train():\n    !nvidia-smi")
+    assert "Cannot ship train → get_ipython: it is IPython's, which runs `%magic`" in shown
 
 
 def test_without_torch_each_pod_runs_one_process_that_knows_its_rank(script, run):

@@ -16,6 +16,7 @@ from launcher.spec.shipping.definitions import Definition, find_definition, has_
 from launcher.spec.shipping.expressions import Expressions, Unshippable
 from launcher.spec.shipping.folder import Folder
 from launcher.spec.shipping.modules import Modules, public_name, submodules
+from launcher.spec.shipping.notebook import injected, stand_in
 from launcher.spec.textfile import printable
 
 _HEADER = """\
@@ -92,6 +93,7 @@ class _Script:
         self.lazy_annotations = has_lazy_annotations(namespace)
         self._namespace, self._modules = namespace, modules
         self._expressions = Expressions(self._refer)
+        self._injected = injected()
         self._bindings: dict[str, _Binding] = {}
         self._imports: set[str] = set()
         self._trail: list[str] = []
@@ -124,6 +126,8 @@ class _Script:
     def _refer(self, value: Any) -> str | None:
         if isinstance(value, ModuleType):
             return self._import(value.__name__)
+        if plain := stand_in(value, self._injected):
+            return plain
         home = self._namespace.get("__name__")
         public = public_name(value)
         if public and (public[0] != home or self._modules.can_import(public[0])):
@@ -187,9 +191,10 @@ class _Script:
         except SyntaxError as error:
             raise self._refusal(f"it cannot stand alone: {error.msg}.") from None
         binding.text, binding.needs = definition.text, names.at_once
-        scope = {**self._namespace, **definition.enclosed}
+        scope = {**self._injected, **self._namespace, **definition.enclosed}
         for used in sorted((names.at_once | names.on_call) - {name}):
-            if used.startswith("__"):
+            # Catching get_ipython's NameError is how code asks whether it is in a notebook.
+            if used.startswith("__") or (used == "get_ipython" and "NameError" in definition.text):
                 continue
             if used in scope:
                 self._bind(used, scope[used])
