@@ -93,19 +93,15 @@ def render(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any
     Example:
       launcher render serve.yaml | kubectl apply -f -
     """
-    import json
-
-    import yaml
-
     from launcher.render.objects import STANDALONE_LIMITS
+    from launcher.spec.yamlwriter import dump_documents
 
     workload = options.read_workload(file, overrides)
     objects = options.connect().render(workload, fleet=_fleet(**fleet))
     if form == "json":
         output.data({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        unshared = json.loads(json.dumps(objects))  # or shared parts become YAML anchors
-        click.echo(yaml.safe_dump_all(unshared, sort_keys=False), nl=False)
+        click.echo(dump_documents(objects), nl=False)
     output.say(STANDALONE_LIMITS)
 
 

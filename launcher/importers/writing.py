@@ -10,14 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
-
 from launcher.importers.convert import Imported
 from launcher.spec.document import to_document
 from launcher.spec.spelling import ROLES
 from launcher.spec.textfile import printable
 from launcher.spec.workloads import AnyWorkload
-from launcher.spec.yamlfile import resolve
+from launcher.spec.yamlwriter import dump_documents
 
 _WIDTH = 100
 _INDENT = "    "
@@ -29,8 +27,7 @@ _LAST = ("pod_patch", "leader_patch", *ROLES)
 
 
 def to_yaml(imported: Imported) -> str:
-    body = yaml.dump(_document(imported.workload), Dumper=_Dumper, sort_keys=False, width=_WIDTH)
-    return _header(imported) + body
+    return _header(imported) + dump_documents([_document(imported.workload)], width=_WIDTH)
 
 
 def to_python(imported: Imported) -> str:
@@ -94,19 +91,6 @@ def _document(workload: AnyWorkload) -> dict[str, Any]:
         return result
 
     return tidy(to_document(workload))
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        # `1e3` and `0o7` are text to PyYAML, but numbers to kubectl and to launcher.
-        style = "|" if "\n" in text else None if resolve(text) == text else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 @dataclass
