@@ -1,10 +1,13 @@
-"""A 64-node training job in four segments of 16 nodes, each within one rack."""
+"""A 64-node training job in four segments of 16 nodes, each within one rack.
+
+The image is yours: one built on nvcr.io/nvidia/pytorch, with train.py in it.
+"""
 
 from launcher import Training
 
 pretrain = Training(
     name="pretrain",
-    image="nvcr.io/nvidia/pytorch:25.09-py3",
+    image="registry.example.com/trainer:1",
     nodes=64,
     segment=16,
     command=["torchrun", "train.py"],

@@ -5,15 +5,18 @@ import subprocess
 
 import pytest
 
+from launcher import Fleet, Launcher, Training
 from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.launch import Launch
-from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, refusals
-from launcher.render.pods import pod_template
+from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, read_flags, refusals
+from launcher.render.engines.transfer import SIDES
+from launcher.render.pods import command_words, pod_template
 from launcher.render.runtimes.native import Native
 from launcher.render.stack import Ranks
 from launcher.sandbox.simulators.inputs import expand
 from launcher.spec.template import main_container
 from launcher.spec.workloads import Disaggregated, Role
+from tests.importing.running import command_line
 
 PROBES = {"startupProbe", "readinessProbe", "livenessProbe"}
 SGLANG = "python3 -m dynamo.sglang --model-path m --served-model-name m"
@@ -204,3 +207,95 @@ def test_multi_node_trtllm_is_accepted_where_something_starts_mpi():
     for role, runtime in ((Role(gpus=8), WithMpi()), (Role(gpus=8, command=["mpirun"]), Native())):
         launch = launch_of("trtllm", role)
         assert refusals(launch.workload, launch.shapes, runtime) == []
+
+
+WIDE = "--enable-dp-lm-head --moe-dense-tp-size --moe-a2a-backend --deepep-mode"
+# On an 8-GPU decode with dp=8 and ep=8: the user's args, what launcher then leaves out, and what
+# it still gives.
+OWN_ARGS = [
+    ("sglang", "--moe-a2a-backend=none", "--moe-a2a-backend --deepep-mode", "--enable-dp-lm-head"),
+    ("sglang", "--moe-a2a flashinfer", "--moe-a2a-backend --deepep-mode", "--ep-size 8"),
+    ("sglang", "--moe-runner-backend flashinfer_trtllm", "--moe-a2a-backend", "--ep-size 8"),
+    ("sglang", "--deepep-mode normal", "--deepep-mode --max-running-requests", "deepep"),
+    ("sglang", "--max-running-requests=9", "--max-running-requests", "--deepep-mode low_latency"),
+    ("sglang", "--ep 4", "--ep-size --moe-a2a-backend", "--moe-dense-tp-size 1"),
+    ("sglang", "--data-parallel-size=1", f"--dp-size {WIDE}", "--tp-size 8"),
+    ("sglang", "--dp 4", "--dp-size", "--max-running-requests 512"),
+    ("sglang", "--enable-tp-lm-head-all-to-all", "--enable-dp-lm-head", "deepep"),
+    ("sglang", "--config own.yaml", WIDE, "--tp-size 8"),
+    ("sglang", "--nccl-init-addr a:1", "--dist-init-addr", "--nnodes 2"),
+    ("vllm", "--no-enable-cumem-allocator", "--enable-cumem-allocator", "--enable-expert-parallel"),
+    ("vllm", "--no-enable_expert_parallel", "--enable-expert-parallel", "--enable-cumem-allocator"),
+    ("vllm", "-tp 2 -dp=4", "--tensor-parallel-size", "--data-parallel-size-local 2"),
+    ("vllm", "-dpr 6", "--data-parallel-start-rank", "--data-parallel-hybrid-lb"),
+    ("vllm", "--data-parallel-rank 3", "--data-parallel-hybrid-lb", "--data-parallel-address lead"),
+    ("trtllm", "--no-enable-attention-dp", "--enable-attention-dp", "--expert-parallel-size 8"),
+]
+
+
+@pytest.mark.parametrize(("engine", "args", "gone", "kept"), OWN_ARGS)
+def test_the_users_args_win_in_any_spelling(engine, args, gone, kept):
+    def ours(own):
+        decode = Role(gpus=8, dp=8, ep=8, args=own.split())
+        line = " ".join(argv(container(launch_of(engine, decode, prefill=Role(gpus=4)), rank=1)))
+        assert own in line
+        return line.replace(own, "")
+
+    assert set(gone.split()) <= set(ours("").split())
+    assert not set(gone.split()) & set(ours(args).split())
+    assert kept in ours(args)
+
+
+def test_deepep_suits_each_roles_batches():
+    role, tokens = Role(gpus=8, dp=8, ep=8), "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
+    launch = launch_of("sglang", role, prefill=role, env={tokens: "768"})
+    prefill, decode = (read_flags("sglang", command_words(launch, r)) for r in SIDES)
+    assert (prefill["deepep-mode"], prefill.get("max-running-requests")) == ("normal", None)
+    assert (decode["deepep-mode"], decode["max-running-requests"]) == ("low_latency", "6144")
+
+
+def test_dynamos_operator_is_given_the_users_sizes_in_its_own_spelling():
+    launch = launch_of("vllm", Role(gpus=8, args=["-tp=4", "-pp", "2"]))
+    line = " ".join(argv(container(launch, engine_flags=False)))
+    assert "--tensor-parallel-size 4" in line and "--pipeline-parallel-size 2" in line
+
+
+def test_the_plan_shows_what_rank_0_runs():
+    launch = launch_of("vllm", Role(gpus=8, dp=8, args=["--own", "<a b>"]))
+    plan = Launcher().plan(launch.workload, fleet=Fleet(racks=1))
+    commands = plan.to_dict()["commands"]
+    words = [word.replace("$(LAUNCHER_LEADER_ADDR)", "lead") for word in commands["decode"]]
+    assert words == argv(container(launch))
+    assert commands["frontend"] == ["python3", "-m", "dynamo.frontend"]
+    assert "--own '<a b>'" in " ".join(str(plan).split())
+    assert "&lt;a b&gt;" in plan._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["$$(R)", "$$$(R)", "$$$$(R)", "a$(R)b$$(R)c", "$(echo $(R))", "$$(OWN) $(OWN)", "$(ESCAPED)"],
+)
+def test_a_word_reads_the_same_with_and_without_the_ranks_shell(text, tmp_path):
+    text = text.replace("(R)", "(LAUNCHER_NODE_RANK)")
+    own = {"OWN": "$(LAUNCHER_NODE_RANK)", "ESCAPED": "$$(LAUNCHER_NODE_RANK)"}
+    entries = [{"name": name, "value": value} for name, value in own.items()]
+    job = Training(
+        name="t",
+        image="i",
+        nodes=2,
+        command=["train", text, "$(PET_NODE_RANK)"],
+        env={"PET_NODE_RANK": "own"},
+        pod_patch={"spec": {"containers": [{"name": "main", "env": entries}]}},
+    )
+    launch = Launch("team", "t", job, Choices(rendering=RENDERING))
+    launch.enrol()
+
+    def words(index, offset):
+        ranks = Ranks("lead", "metadata.labels['i']", offset)
+        pod = pod_template(
+            launch, launch.gangs["base"], launch.replicas["trainer-0"], ranks, {}, gated=False
+        )
+        pod["metadata"]["labels"]["i"] = str(index)
+        return command_line(pod, tmp_path)
+
+    assert words(1, offset=2) == words(3, offset=0)

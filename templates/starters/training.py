@@ -9,6 +9,6 @@ job = Training(
     name="my-job",
     image="nvcr.io/nvidia/pytorch:25.10-py3",
     nodes=8,
-    command=["torchrun", "train.py"],
+    command=["torchrun", "train.py"],  # put it in the image, or ship its folder with workdir="."
     env={"NCCL_DEBUG": "WARN"},
 )

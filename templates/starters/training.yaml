@@ -7,7 +7,7 @@ kind: Training
 name: my-job
 image: nvcr.io/nvidia/pytorch:25.10-py3
 nodes: 8
-command: [torchrun, train.py]
+command: [torchrun, train.py]  # put it in the image, or ship it with workdir
 env:
   NCCL_DEBUG: WARN
 # segment: 4  # nodes that must share a rack; the default is as many as fit

@@ -67,8 +67,11 @@ def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[Multinod
     for name, _, words in split_flags(engine, [*flags, *joining.args]):
         if not settled(name):
             kept += words
-        elif not ranks.engine_flags and name in _VLLM_SIZES and _size(own, name):
-            kept += [words[0], str(own[name])]  # Dynamo's operator reads no other spelling
+    if engine == "vllm" and not ranks.engine_flags:
+        # Dynamo's operator reads the sizes in no other spelling.
+        for name in _VLLM_SIZES:
+            if _size(own, name) and f"--{name}" not in shape.settings.args:
+                kept += [f"--{name}", str(own[name])]
     return MultinodeFlags() if settled("data-parallel-start-rank") else joining, kept
 
 
