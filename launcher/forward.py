@@ -158,26 +158,25 @@ def _carry(client: socket.socket, tunnel: Tunnel) -> None:
     """Until the client hangs up. A port-forward cannot close one direction alone."""
 
     def answer() -> None:
-        with contextlib.suppress(OSError):
-            if not _copy(tunnel.stream, client) and tunnel.failure:
+        if not _copy(tunnel.stream, client) and tunnel.failure:
+            with contextlib.suppress(OSError):
                 client.sendall(_unavailable(f"The pod did not answer: {tunnel.failure}"))
         _hang_up(client, socket.SHUT_WR)
 
     answering = _start(answer)
-    try:
-        _copy(client, tunnel.stream)
-    finally:
-        _hang_up(tunnel.stream, socket.SHUT_RDWR)
-        answering.join()
+    _copy(client, tunnel.stream)
+    _hang_up(tunnel.stream, socket.SHUT_RDWR)
+    answering.join()
 
 
 def _copy(source: socket.socket, target: socket.socket) -> bool:
     """Read `source` to its end, also if `target` ends first. False if it was empty."""
     copied = False
-    while data := source.recv(1 << 16):
-        copied = True
-        with contextlib.suppress(OSError):
-            target.sendall(data)
+    with contextlib.suppress(OSError):  # a reset is an end too
+        while data := source.recv(1 << 16):
+            copied = True
+            with contextlib.suppress(OSError):
+                target.sendall(data)
     return copied
 
 
