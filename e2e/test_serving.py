@@ -26,7 +26,9 @@ from launcher.kube.objects import name_of
 from launcher.kube.pods import gates_of, is_ready
 
 
-def test_3p1d_fills_a_rack_runs_on_alone_and_leaves_nothing(sandbox, api, namespace, launcher, cli):
+def test_3p1d_fills_a_rack_runs_on_alone_and_leaves_its_cache(
+    sandbox, api, namespace, launcher, cli
+):
     sandbox.set_driver("barrier")
     sandbox.add_rack("a", 18)
     sandbox.add_rack("b", 17)
@@ -64,7 +66,7 @@ def test_3p1d_fills_a_rack_runs_on_alone_and_leaves_nothing(sandbox, api, namesp
         assert (gates_of(back), racks_of([back])) == ([], {"a"})
 
     assert run.delete(on_event=quiet)
-    wait_until(lambda: not contents(api, namespace))
+    wait_until(lambda: list(contents(api, namespace)) == ["PersistentVolumeClaim/models"])
     assert not launcher.delete("deepseek-r1", on_event=quiet)
 
 

@@ -7,6 +7,7 @@ import os
 import queue
 import re
 import threading
+import warnings
 from collections.abc import Callable
 
 from launcher.errors import InvalidInput
@@ -44,7 +45,10 @@ def from_hub(model: str, revision: str | None, *, offline: bool) -> Dimensions:
     """The cached copy if there is one. `model` is never opened as a path on this machine."""
     if not _HUB_NAME.fullmatch(model):
         raise Unreadable(f"{model or 'the model'} is not a name on the Hugging Face Hub.")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    with warnings.catch_warnings():
+        # In a notebook without widgets, its progress bars complain as they are imported.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     def find() -> str:
         cached = try_to_load_from_cache(model, _CONFIG, revision=revision)
