@@ -16,7 +16,7 @@ from launcher.plan.reading import survey_of
 from tests.model import configs as c
 
 ROOT = Path(__file__).parents[2]
-GB200, H100 = "189471", "81559"
+GB200, H200, H100 = "189471", "143771", "81559"
 WIDE = "--moe-a2a-backend deepep --enable-dp-lm-head --moe-dense-tp-size 1"
 SPARE = "--ep-num-redundant-experts 32"
 
@@ -50,9 +50,9 @@ def service(tmp_path):
     return make
 
 
-def verdict(workload, *memory):
+def verdict(workload, *memory, node_gpus=4):
     """`refused: ...`, or the notes. `memory` labels the fleet's nodes in turn."""
-    survey = survey_of(Fleet(racks=4), "team", workload)
+    survey = survey_of(Fleet(racks=4, gpus_per_node=node_gpus), "team", workload)
     nodes = {
         name: replace(
             node, labels={**node.labels, "nvidia.com/gpu.memory": memory[n % len(memory)]}
@@ -315,3 +315,18 @@ def test_a_model_that_is_a_path_in_the_container_is_not_read_here(service, tmp_p
     for path in (str(tmp_path), f"./{tmp_path.name}", tmp_path.name):
         workload = service(c.LLAMA_70B, "vllm", role(3), model=path, model_config_file=None)
         assert verdict(workload).startswith("The model check was skipped")
+
+
+SAMPLES = [
+    file
+    for file in sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("templates/starters/serving.*")])
+    if re.search(r'model(="|: )\w', file.read_text())  # a name on the Hub
+]
+
+
+@pytest.mark.parametrize("file", SAMPLES, ids=lambda file: file.name)
+def test_the_examples_and_starters_pass_with_no_warning(file, tmp_path):
+    (config := tmp_path / "config.json").write_text(json.dumps(c.PUBLISHED[load(file).model]))
+    workload = load(file, [f"model_config_file={config}"])
+    node_gpus = workload.decode.gpus_per_node or 4
+    assert not verdict(workload, H200 if node_gpus == 8 else GB200, node_gpus=node_gpus)
