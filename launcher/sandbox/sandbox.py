@@ -16,7 +16,7 @@ from launcher.errors import ClusterError, InvalidInput
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of
-from launcher.sandbox import addons, crds, programs
+from launcher.sandbox import addons, crds, dynamo, programs
 from launcher.sandbox.autoscalers import Autoscaling
 from launcher.sandbox.controller import Controller
 from launcher.sandbox.errors import SandboxError
@@ -143,6 +143,11 @@ class Sandbox(Fleet, Faults, Autoscaling):
             crds.remove(self.api, self._driver_crds)
         else:
             self._install_addons(settings)
+
+    def add_dynamo(self, images: str = dynamo.IMAGES) -> int:
+        """Have these images run Dynamo's real frontend, and its mocker in place of an engine."""
+        folder = dynamo.write_programs(self.kubeconfig.with_name("dynamo"))
+        return self.add_image(images, bin=folder, env=dynamo.ENV)
 
     def install_crds(self, sources: _Crds) -> list[str]:
         """Install the CRDs in YAML files or folders, and return their names once they are served.
