@@ -3,10 +3,13 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo chat test lint
 
 demo: .venv/installed
 	$(BIN)/launcher submit examples/deepseek_r1.py --sandbox
+
+chat: .venv/installed
+	$(BIN)/python examples/chat.py
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope

@@ -77,8 +77,9 @@ def sandbox() -> None:
     help="How the simulated NVIDIA driver starts a domain. Default: barrier.",
 )
 @click.option("--execute", is_flag=True, help="Really run containers' commands, unconfined.")
+@click.option("--dynamo", is_flag=True, help="Like --execute, with Dynamo's frontend and mocker.")
 @options.output_option()
-def up(form: str, **settings: Any) -> None:
+def up(form: str, dynamo: bool, **settings: Any) -> None:
     """Start the sandbox, and print its kubeconfig's path.
 
     It stays up until `launcher sandbox down`. Your own kubeconfig is never read or changed.
@@ -87,7 +88,8 @@ def up(form: str, **settings: Any) -> None:
     Example:
       export KUBECONFIG=$(launcher sandbox up --racks 2)
     """
-    from launcher.sandbox import up
+    from launcher.sandbox import Sandbox, up
+    from launcher.sandbox.dynamo import environment
     from launcher.sandbox.scenarios import SCENARIOS
 
     if settings["scenario"] == "list":
@@ -99,7 +101,12 @@ def up(form: str, **settings: Any) -> None:
             formatter.write_dl(list(summaries.items()))
             click.echo(formatter.getvalue(), nl=False)
         return
+    if dynamo:
+        environment()  # first, so that a failed install leaves no sandbox up
+        settings["execute"] = True
     started = up(**{name: value for name, value in settings.items() if value is not None})
+    if dynamo:
+        Sandbox.attach(started.kubeconfig).add_dynamo()
     path = str(started.kubeconfig)
     if form == "json":
         output.data({"kubeconfig": path})
