@@ -3,6 +3,9 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
+# Where this is set, every process that a test starts would compile launcher again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo chat test lint
 
 demo: .venv/installed

@@ -35,7 +35,7 @@ def test_a_service_from_dry_run_to_delete(cli, api, namespace):
     assert json.loads(submitted.stdout)["phase"] == "Running"
     assert all(re.match(r"\[ *[\d.hms]+\] \S", line) for line in submitted.stderr.splitlines())
     assert re.search(r"my-service +Disaggregated +Running", cli("list").stdout)
-    assert "kubectl port-forward" in cli("status", "my-service").stdout
+    assert "launcher forward my-service" in cli("status", "my-service").stdout
     assert data(cli, "why", "my-service")["findings"] == []
     assert data(cli, "-n", "default", "status", "my-service", expect=1)["error"]["code"] == (
         "run-not-found"

@@ -20,6 +20,7 @@ import urllib3
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
 from launcher.cluster.watch import Mirror, hang_up, lines
+from launcher.drive.roll import broken_labels
 from launcher.errors import ClusterError, InvalidInput
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
@@ -136,8 +137,8 @@ def _source(launch: Launch, pod: Obj) -> _Source | None:
     if not (running or dig(status, "state", "terminated") or status.get("lastState")):
         return None
     runtime, own = RUNTIMES[launch.choices.runtime], labels_of(pod)
-    if own[labels.ROLE] not in launch.shapes:
-        return None  # of a workload that has since replaced this one
+    if broken_labels(pod) or own[labels.ROLE] not in launch.shapes:
+        return None  # `why` names the first; the second is of a workload since replaced
     blank = LogLine(
         name_of(pod),
         own[labels.ROLE],

@@ -227,6 +227,7 @@ def test_the_manual_gives_every_field_of_every_json_shape():
         name: [field.name for field in dataclasses.fields(value)]
         for module in (status, findings, logs, checkup)
         for name, value in vars(module).items()
-        if dataclasses.is_dataclass(value) and name not in ("Event", "Launch", "_Source")
+        if dataclasses.is_dataclass(value) and value.__module__ == module.__name__
+        if name != "Event" and not name.startswith("_")
     }
     assert documented == shapes

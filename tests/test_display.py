@@ -96,7 +96,7 @@ def test_one_rack_reads_without_colour():
 @pytest.mark.parametrize("racks", [1, 5, 9, 64, 640])
 @pytest.mark.parametrize("name", ["rack-{}", "{}f2c9a1e-77b0-4c1d-9e55-0a4be1d3c6f8.32766"])
 def test_any_fleet_fits_80_columns_and_live_progress_fits_the_screen(racks, name):
-    view = status(racks, EVERY_STATE, name, findings=(FINDING,), port_forward=None)
+    view = status(racks, EVERY_STATE, name, findings=(FINDING,), endpoint=None)
     assert max(map(len, to_text(view).splitlines())) <= 80
     live = [line.plain for line in draw_brief(page_of(view), 80, 23)]
     assert len(live) <= 23

@@ -194,7 +194,7 @@ def test_each_gang_has_a_pod_group_as_large_as_all_its_replicas():
         )
 
     sizes = {g["metadata"]["name"]: g["spec"]["minMember"] for g in groups}
-    assert sizes == {"s": 4, "s-prefill-1": 2} == {name: pods_in(name) for name in sizes}
+    assert sizes == {"s": 4, "s-prefill-1-043a7": 2} == {name: pods_in(name) for name in sizes}
 
 
 @pytest.mark.parametrize("scheduler", ["auto", "coscheduling", "volcano", "kueue"])

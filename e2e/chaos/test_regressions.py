@@ -81,7 +81,7 @@ def test_a_slow_delete_spares_the_next_run_of_that_name(proxy, session, api, nam
     launcher.delete("svc", on_event=quiet)
     launcher.submit(service(), on_event=quiet)
 
-    remove(session)
+    remove(session, quiet)
     assert list(invariants.after_launch(api, namespace, service())) == []
 
 
@@ -109,7 +109,7 @@ def test_deleting_again_does_not_wait_for_a_lost_nodes_pod(sandbox, api, namespa
 
 
 def test_a_record_that_goes_before_it_is_watched_is_missed(session, api, namespace):
-    start(session, service(), replacing=False, owner=None)
+    start(session, service(), replacing=False, owner=None, showing=None)
     api.delete(api.get(kinds.CONFIG_MAP, "launcher-svc", namespace))
     with pytest.raises(RunNotFound):
         session.record()

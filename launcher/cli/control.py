@@ -31,7 +31,7 @@ def scale(name: str, timeout: float | None, form: str, **roles: int | None) -> N
     replicas: dict[str, Any] = {role: count for role, count in roles.items() if count is not None}
     if not replicas:
         raise click.UsageError("Give --prefill, --decode or --frontend.")
-    run = options.connect().get(name)
+    run = options.connect()._run(name)
     with output.progress() as on_event:
         status = run.scale(**replicas, timeout=timeout, on_event=on_event)
     output.view(status, form)
@@ -48,7 +48,7 @@ def retry(name: str, gangs: tuple[str, ...], timeout: float | None, form: str) -
     Example:
       launcher retry deepseek-r1 prefill-2
     """
-    run = options.connect().get(name)
+    run = options.connect()._run(name)
     with output.progress() as on_event:
         status = run.retry(*gangs, timeout=timeout, on_event=on_event)
     output.view(status, form)
@@ -64,7 +64,7 @@ def stop(name: str, timeout: float | None, form: str) -> None:
     Example:
       launcher stop deepseek-r1
     """
-    run = options.connect().get(name)
+    run = options.connect()._run(name)
     with output.progress() as on_event:
         status = run.stop(timeout=timeout, on_event=on_event)
     output.view(status, form)
@@ -80,7 +80,7 @@ def restart(name: str, timeout: float | None, form: str) -> None:
     Example:
       launcher restart deepseek-r1
     """
-    run = options.connect().get(name)
+    run = options.connect()._run(name)
     with output.progress() as on_event:
         status = run.restart(timeout=timeout, on_event=on_event)
     output.view(status, form)

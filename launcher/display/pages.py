@@ -145,7 +145,8 @@ def _status(status: Status) -> Page:
     facts = _domains(status.domains, planned=False)
     if status.driver:
         facts.append(("driver", status.driver))
-    commands = [("endpoint", status.endpoint), ("forward", status.port_forward)]
+    forward = status.endpoint and f"launcher forward {status.name} -n {status.namespace}"
+    commands = [("endpoint", status.endpoint), ("forward", forward)]
     return Page(
         status.name,
         str(status.phase),

@@ -78,7 +78,7 @@ def _install(prefix: Path, lock: int) -> None:
     def step(what: str, fix: str, python: str | Path, *args: str | Path) -> None:
         done = subprocess.run(
             [python, "-I", *args],
-            env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+            env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "0"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -95,7 +95,7 @@ def _install(prefix: Path, lock: int) -> None:
     pip = ["-m", "pip", "--disable-pip-version-check", "install", "--no-deps", "--no-compile", "-r"]
     step("make an environment for Dynamo", venv, sys.executable, "-m", "venv", prefix)
     step("install Dynamo", again, python, *pip, _REQUIREMENTS)
-    online = "Check the network, unset HF_HUB_OFFLINE if it is set, and try again."
+    online = "Check the network, and try again."
     step(
         f"download {_TOKENIZER}'s tokenizer", online, python, "-c", _DOWNLOAD, prefix / "tokenizer"
     )
