@@ -3,7 +3,10 @@
 import hashlib
 import json
 
+from launcher import Fleet, Launcher
 from launcher.drive.capacity import capacity_objects
+from launcher.drive.unattended import describe, look
+from launcher.kube.snapshot import Snapshot
 from launcher.render import objects
 
 
@@ -18,6 +21,13 @@ def rendered(launch):
     if all(replica.stage == "released" for replica in launch.replicas.values()):
         found["standalone"] = digest(objects.standalone(launch))
     return found
+
+
+def views(launch):
+    """A digest of the JSON of its plan on four racks, and of its status while it has no pods."""
+    status = describe(look(launch, Snapshot("team"), 1.8e9 + 5), None)
+    plan = Launcher(namespace="team").plan(launch.workload, fleet=Fleet(racks=4))
+    return {"plan": digest(plan.to_dict()), "status": digest(status.to_dict())}
 
 
 def digest(value):

@@ -1,13 +1,19 @@
-"""Records that a release stored are rendered as that release did. Never regenerate these."""
+"""Stored records open whole, and render as they first did.
+
+`objects`, `workload` and `state` never change. `views` and the schema's digest may, with a message
+or a new field, but not in a refactoring.
+"""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from launcher.drive import record
 from launcher.kube import kinds, labels
-from tests.goldens import rendered
+from tests.goldens import digest, rendered, views
 
 STORED = Path(__file__).with_name("stored")
 CASES = [
@@ -36,3 +42,13 @@ def test_a_stored_record_is_written_back_as_it_was(version, case):
     assert json.loads(written["state.json"]) == case["state"]
     assert json.loads(written["workload.json"]) == case["workload"]
     assert record.format_of(launch) == version
+
+
+@pytest.mark.parametrize(("version", "case"), [case for case in CASES if "views" in case.values[1]])
+def test_its_plan_and_status_are_the_same_json(version, case):
+    assert views(opened(version, case)) == case["views"]
+
+
+def test_the_schema_is_the_same_json():
+    printed = subprocess.check_output([sys.executable, "-m", "launcher", "schema"])
+    assert digest(json.loads(printed)) == (STORED / "schema.digest").read_text().strip()
