@@ -27,6 +27,7 @@ from launcher.render import names
 from launcher.render.runtimes import RUNTIMES
 from launcher.render.schedulers import SCHEDULERS
 from launcher.spec.document import from_document, to_document
+from launcher.state import wire
 
 FORMATS = ("1", "2")
 
@@ -35,7 +36,7 @@ _PLAIN_BYTES = 64 * 1024
 """A larger state is compressed, so that the largest allowed run fits in its ConfigMap."""
 _MAX_STATE_BYTES = 16 * 1024 * 1024
 _DAMAGE = (
-    *(ValueError, LookupError, TypeError, ArithmeticError, RecursionError),
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError),
     *(OSError, EOFError, zlib.error, InvalidInput),
 )
 _REASONS = 8
@@ -78,11 +79,7 @@ def encode(launch: Launch, *, with_workload: bool = True) -> Obj:
     if surplus := sorted(explained, key=lambda gang: not gang.parked)[_REASONS:]:
         launch = launch.copy()
         launch.put(*(replace(gang, why=None) for gang in surplus))
-    state = {
-        name: adapter.dump_python(getattr(launch, name), mode="json", exclude_defaults=True)
-        for name, adapter in _adapters().items()
-    }
-    text = json.dumps(state, separators=(",", ":"))
+    text = json.dumps(wire.dump(vars(launch), wire.STATE), separators=(",", ":"))
     plain = len(text) <= _PLAIN_BYTES
     packed = None if plain else base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
     data = {_STATE: text if plain else None}
@@ -101,8 +98,9 @@ def decode(obj: Obj) -> Record:
         raise _too_new(name, f"record format {own[labels.RECORD]}")
     try:
         packed = dig(obj, "binaryData", _PACKED_STATE)
-        state = json.loads(_unpacked(packed) if packed else obj["data"][_STATE])
-        known = {k: a.validate_python(state[k]) for k, a in _adapters().items() if k in state}
+        stored = json.loads(_unpacked(packed) if packed else obj["data"][_STATE])
+        loaded = wire.load(stored, wire.STATE)
+        known = {key: _adapters()[key].validate_python(value) for key, value in loaded.items()}
         workload = from_document(json.loads(obj["data"][_WORKLOAD]))
         launch = Launch(namespace, name, workload, **known)
         _check_whole(launch)

@@ -1,6 +1,6 @@
 """A launch: one revision of a run, with where each replica goes and how far it has come.
 
-This is all that a run's record holds, so the field names are a stored format.
+This is all that a run's record holds. A new field needs a key in `state/wire.py`.
 """
 
 from __future__ import annotations
