@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from e2e.support import rack_of, ready_pods, wait_until
 from launcher import Disaggregated, Phase, Role, Training
+from launcher.integrations import RUNTIMES
 from launcher.kube import kinds, labels
 from launcher.kube.objects import labels_of, name_of
-from launcher.render.runtimes import RUNTIMES
 from launcher.spec.template import main_container
 
 IMAGE = os.environ.get("LAUNCHER_E2E_IMAGE", "busybox:1.37.0")

@@ -12,8 +12,8 @@ from e2e import listeners
 from e2e.support import wait_until
 from launcher.cluster import route
 from launcher.cluster.api import Api
-from launcher.cluster.observer import Observer
-from launcher.cluster.watch import Mirror
+from launcher.cluster.cache import Observer
+from launcher.cluster.informer import Mirror
 from launcher.errors import WaitTimeout
 from launcher.kube import kinds
 

@@ -286,7 +286,7 @@ def test_the_rbac_grants_what_launcher_asks_for_and_no_more(rbac, sandbox, names
         return send(method, path, query, *args, **options)
 
     monkeypatch.setattr(limited._api, "_send", recording)
-    monkeypatch.setattr("launcher.drive.lease._RENEW_SECONDS", 0)
+    monkeypatch.setattr("launcher.driver.lease._RENEW_SECONDS", 0)
     volumes = [Volume(claim="scratch", mount="/scratch", size="1Gi", keep=False)]
     service = Disaggregated(
         name="serves", image="i", engine="vllm", model="m", decode=Role(gpus=8), volumes=volumes

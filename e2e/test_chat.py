@@ -15,7 +15,6 @@ from e2e.runs import example, live_pods, quiet, racks_of, uids
 from e2e.sandbox.test_execution import needs_namespaces
 from e2e.support import FULL, ROOT, repeats, wait_until
 from launcher.kube import kinds
-from launcher.plan import reading
 from launcher.sandbox import dynamo
 
 pytestmark = needs_namespaces

@@ -16,11 +16,10 @@ from e2e.standins.stacks import Stacks
 from e2e.support import FULL, wait_until
 from launcher import Launcher, Phase
 from launcher.cluster.api import Api
+from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels
 from launcher.kube.objects import name_of
 from launcher.kube.pods import gates_of
-from launcher.render.runtimes import RUNTIMES
-from launcher.render.schedulers import PAIRINGS, SCHEDULERS
 
 EXISTING = os.environ.get("LAUNCHER_E2E_KUBECONFIG")
 QUEUE = os.environ.get("LAUNCHER_E2E_QUEUE")

@@ -16,7 +16,7 @@ from e2e.standins.kueue.admission import WORKLOAD
 from e2e.standins.volcano import Volcano
 from e2e.support import bound_pods, rack_of, ready_pods, stays, wait_until
 from launcher import Disaggregated, Launcher, Phase, Role, Training, Volume
-from launcher.drive.session import Session
+from launcher.driver.store import Session
 from launcher.errors import Refused, RunFailed
 from launcher.kube import kinds, labels
 from launcher.kube.objects import holds, labels_of

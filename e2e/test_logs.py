@@ -6,7 +6,7 @@ import pytest
 
 from e2e.support import wait_until
 from launcher import Disaggregated, InvalidInput, Role, Training, logs
-from launcher.cluster.watch import hang_up
+from launcher.cluster.informer import hang_up
 from launcher.kube import kinds
 
 SERVICE = Disaggregated(

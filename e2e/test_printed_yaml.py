@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from e2e.kubectl import kubectl
 from launcher.cli.launching import render
-from launcher.spec.yamlfile import parse_documents
-from launcher.spec.yamlwriter import dump_documents
+from launcher.loading.yamlfile import parse_documents
+from launcher.loading.yamlwriter import dump_documents
 
 TRAPS = ["1e-4", "y", "n", "0o17", "1234e56", "-_1", "0X1F", "1_0e3", "0b-1", "+.5", "09"]
 WORDS = "Y N yes No ON off true NULL ~ << = .inf -.Inf .NaN 1:30 2001-1-2 2001-12-14t21:59:43Z"

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     )
     from launcher.findings import Finding
     from launcher.inspect import Checkup
+    from launcher.loading.load import load
     from launcher.logs import LogLine
     from launcher.run import Run
     from launcher.spec.fleet import Fleet
-    from launcher.spec.load import load
     from launcher.spec.pods import Secret, Volume
     from launcher.spec.workloads import Disaggregated, Role, Timing, Training
     from launcher.status import Diagnosis, Event, Phase, Plan, Status
@@ -64,7 +64,7 @@ _HOMES = {
     "logs": "LogLine",
     "run": "Run",
     "spec.fleet": "Fleet",
-    "spec.load": "load",
+    "loading.load": "load",
     "spec.pods": "Secret Volume",
     "spec.workloads": "Disaggregated Role Timing Training",
     "status": "Diagnosis Event Phase Plan Status",

@@ -11,23 +11,23 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from launcher.cluster.api import Api
-from launcher.drive import goals, record
-from launcher.drive.changes import difference
-from launcher.drive.goals import Goal, Timeout
-from launcher.drive.listing import list_runs
-from launcher.drive.loop import OnEvent
-from launcher.drive.preflight import preflight
-from launcher.drive.prepare import prepare, refuse
-from launcher.drive.preview import Preview
-from launcher.drive.session import Session
-from launcher.drive.start import name_for, start
-from launcher.drive.survey import take_survey
+from launcher.driver import goals, record
+from launcher.driver.discover import take_survey
+from launcher.driver.goals import Goal, Timeout
+from launcher.driver.listing import list_runs
+from launcher.driver.loop import OnEvent
+from launcher.driver.preflight import preflight
+from launcher.driver.start import name_for, start
+from launcher.driver.store import Session
 from launcher.errors import InvalidInput, LauncherError, RunFailed, RunNotFound
 from launcher.model import check_model, without_check_settings
-from launcher.plan.reading import survey_of
+from launcher.placement.hardware import survey_of
+from launcher.reconcile.changes import difference
+from launcher.reconcile.prepare import prepare, refuse
+from launcher.reconcile.preview import Preview
 from launcher.run import Run, showing
+from launcher.shipping import ship
 from launcher.spec.fleet import Fleet
-from launcher.spec.shipping import ship
 from launcher.spec.values import check_run_name
 from launcher.spec.workloads import AnyWorkload, Disaggregated, require_workload
 from launcher.status import Diagnosis, Phase, Plan, Status

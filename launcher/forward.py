@@ -19,8 +19,8 @@ from launcher.errors import ClusterError, InvalidInput, LauncherError, Refused
 from launcher.kube import kinds
 from launcher.kube.objects import name_of
 from launcher.kube.pods import is_ready
-from launcher.plan.launch import Launch
 from launcher.render import names
+from launcher.state.run import Launch
 
 if TYPE_CHECKING:
     from launcher.cluster.portforward import Tunnel

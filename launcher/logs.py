@@ -19,16 +19,16 @@ import urllib3
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
-from launcher.cluster.watch import Mirror, hang_up, lines
-from launcher.drive.roll import broken_labels
+from launcher.cluster.informer import Mirror, hang_up, lines
 from launcher.errors import ClusterError, InvalidInput
+from launcher.integrations import RUNTIMES
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of
 from launcher.kube.pods import is_finished
-from launcher.plan.launch import Launch
-from launcher.render.runtimes import RUNTIMES
+from launcher.reconcile.pod_index import broken_labels
 from launcher.spec.base import suggest
+from launcher.state.run import Launch
 
 MAX_FOLLOWED = 256
 """Each followed pod takes a connection to the API server."""

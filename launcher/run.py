@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator
 
 from launcher import display
 from launcher.cluster.api import Api
-from launcher.drive import changes, goals, record, removal, start
-from launcher.drive.goals import Goal, Timeout, deadline_after
-from launcher.drive.loop import OnEvent, Progress, follow
-from launcher.drive.session import Session
-from launcher.drive.unattended import describe
+from launcher.driver import cleanup, goals, record, start
+from launcher.driver.goals import Goal, Timeout, deadline_after
+from launcher.driver.loop import OnEvent, Progress, follow
+from launcher.driver.store import Session
 from launcher.errors import LauncherError, RunNotFound
 from launcher.forward import forward
 from launcher.logs import LogLine, read_logs
-from launcher.plan.launch import Launch
+from launcher.reconcile import changes
+from launcher.reconcile.unattended import describe
 from launcher.render import names
+from launcher.state.run import Launch
 from launcher.status import Diagnosis, Event, Phase, Status
 
 
@@ -160,7 +161,7 @@ class Run:
     def stop(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
         """Free the GPUs, and keep the record."""
         with self._session(deadline_after(timeout)) as session, showing(on_event) as show:
-            return removal.stop(session, show)
+            return cleanup.stop(session, show)
 
     def delete(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> bool:
         """Remove all of the run but its kept volume claims. False if it was gone already."""
@@ -170,10 +171,10 @@ class Run:
             except LauncherError as error:
                 if error.code not in ("run-not-found", "bad-record", "name-taken"):
                     raise
-                uid = None if error.code == "run-not-found" else removal.record_uid(session)
-                return removal.sweep(session, uid)
+                uid = None if error.code == "run-not-found" else cleanup.record_uid(session)
+                return cleanup.sweep(session, uid)
             with showing(on_event) as show:
-                removal.remove(session, show)
+                cleanup.remove(session, show)
         return True
 
     def _session(self, deadline: float = math.inf, *, follow: bool = True) -> Session:

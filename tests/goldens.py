@@ -4,9 +4,9 @@ import hashlib
 import json
 
 from launcher import Fleet, Launcher
-from launcher.drive.capacity import capacity_objects
-from launcher.drive.unattended import describe, look
 from launcher.kube.snapshot import Snapshot
+from launcher.reconcile.capacity.requests import capacity_objects
+from launcher.reconcile.unattended import describe, look
 from launcher.render import objects
 
 

@@ -15,12 +15,10 @@ from launcher import Disaggregated, Phase, Role, Training
 from launcher.argo import ArgoLauncher, workflow
 from launcher.argo.packing import pack, unpack
 from launcher.argo.report import summary
-from launcher.drive.autoscalers import ROUTES
 from launcher.errors import InvalidInput, RunFailed
 from launcher.findings import Finding
+from launcher.integrations import ROUTES, RUNTIMES, SCHEDULERS
 from launcher.plan.choices import Choices
-from launcher.render.runtimes import RUNTIMES
-from launcher.render.schedulers import SCHEDULERS
 from launcher.spec.values import check_run_name
 
 ROOT = Path(__file__).parent.parent

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.diagnose.stacks import cluster_autoscaler, karpenter
-from launcher.drive.autoscalers import ROUTES
-from launcher.drive.capacity import ask, capacity_finding, capacity_objects
+from launcher.integrations import ROUTES
+from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
+from launcher.integrations.karpenter import diagnose as karpenter
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time
@@ -14,10 +14,11 @@ from launcher.kube.pods import Occupant
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch
-from launcher.plan.survey import Survey
+from launcher.plan.cluster_info import Survey
+from launcher.reconcile.capacity.requests import ask, capacity_finding, capacity_objects
 from launcher.sandbox import hardware
 from launcher.spec.workloads import Disaggregated, Role, Training
+from launcher.state.run import Launch
 
 T0 = 1_800_000_000
 TRIGGERED = ("TriggeredScaleUp", "pod triggered scale-up: [{a 0->4 (max: 18)}]")

@@ -19,7 +19,7 @@ from launcher.cli import launcher, output
 from launcher.cli.exits import run
 from launcher.errors import LauncherError
 from launcher.inspect import checkup
-from launcher.spec.load import load
+from launcher.loading.load import load
 from tests.views import FINDING
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -6,6 +6,7 @@ import pytest
 
 from launcher.diagnose import diagnose, explain_room
 from launcher.diagnose.verdicts import tallies
+from launcher.integrations import RULES
 from launcher.kube import kinds, labels, operators
 from launcher.kube.nodes import Node, Taint
 from launcher.kube.objects import format_time, merge
@@ -55,7 +56,7 @@ def event(name, reason, message, first=0, last=0, count=1, kind="Pod", uid=None)
 
 def found(now, *pods, events=(), objects=None, **fields):
     snapshot = Snapshot("ns", pods=pods, events=events, objects=objects or {}, **fields)
-    return [(f.code, f.waiting_helps) for f in diagnose(snapshot, T0 + now)]
+    return [(f.code, f.waiting_helps) for f in diagnose(snapshot, T0 + now, RULES)]
 
 
 def racks(**sizes):
@@ -171,7 +172,7 @@ def test_a_failure_that_a_later_pod_has_made_good_is_history():
 def test_a_termination_message_goes_only_where_it_is_never_stored():
     ended = {"exitCode": 1, "message": "token=hunter2"}
     failed = pod("p", phase="Failed", container={"state": {"terminated": ended}})
-    [finding] = diagnose(Snapshot(pods=[failed]), T0)
+    [finding] = diagnose(Snapshot(pods=[failed]), T0, RULES)
     assert finding.log == ("token=hunter2",)
     assert "hunter2" not in str({**finding.to_dict(), "log": None})
 
@@ -317,7 +318,7 @@ def test_replicas_that_are_refused_alike_get_one_finding():
         )
         for n in range(60)
     ]
-    [finding] = diagnose(Snapshot(pods=pods, nodes=racks(a=1), occupants=holding("a-1")), T0)
+    [finding] = diagnose(Snapshot(pods=pods, nodes=racks(a=1), occupants=holding("a-1")), T0, RULES)
     assert (finding.code, len(finding.subjects)) == ("no-room", 60)
 
 

@@ -6,16 +6,16 @@ import subprocess
 import pytest
 
 from launcher import Fleet, Launcher, Training
+from launcher.integrations.kubernetes.render import Native
 from launcher.plan.choices import RENDERING, Choices
-from launcher.plan.launch import Launch
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, read_flags, refusals
 from launcher.render.engines.transfer import SIDES
 from launcher.render.pods import command_words, pod_template
-from launcher.render.runtimes.native import Native
 from launcher.render.stack import Ranks
 from launcher.sandbox.simulators.inputs import expand
 from launcher.spec.template import main_container
 from launcher.spec.workloads import Disaggregated, Role
+from launcher.state.run import Launch
 from tests.importing.running import command_line
 
 PROBES = {"startupProbe", "readinessProbe", "livenessProbe"}

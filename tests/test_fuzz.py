@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from launcher import Fleet, Launcher, LauncherError
+from launcher.loading.load import load
 from launcher.spec.document import from_document, to_document
-from launcher.spec.load import load
 from launcher.spec.pods import Secret, Volume
 from launcher.spec.workloads import Disaggregated, Role, Timing, Training
 

@@ -15,16 +15,16 @@ import pytest
 
 import launcher
 from launcher.diagnose import diagnose
-from launcher.drive.autoscalers import ROUTES
-from launcher.drive.capacity import ask, capacity_objects
+from launcher.integrations import ROUTES, RULES
 from launcher.kube import gangs, kinds, labels, operators
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, merge, owner_reference
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch
+from launcher.reconcile.capacity.requests import ask, capacity_objects
 from launcher.spec.workloads import Training
+from launcher.state.run import Launch
 
 SECONDS = float(os.environ.get("LAUNCHER_FUZZ_SECONDS", "1"))
 SEED = int(os.environ.get("LAUNCHER_FUZZ_SEED", "0"))
@@ -230,7 +230,9 @@ def diagnosed(rng):
         pod_status(rng, made(kinds.POD, f"p{n}", job, metadata=marks, spec=spec))
         for n in range(rng.choice([0, 2, 2, 2]))
     ]
-    return diagnose(snapshot_of(rng, pods, [job, claim, *objects]), T0 + rng.choice([1, 60, 800]))
+    return diagnose(
+        snapshot_of(rng, pods, [job, claim, *objects]), T0 + rng.choice([1, 60, 800]), RULES
+    )
 
 
 def signalled(rng):

@@ -7,11 +7,11 @@ import jsonschema
 import pytest
 
 from launcher.errors import InvalidInput
+from launcher.loading.load import load
+from launcher.loading.yamlfile import parse_documents
 from launcher.spec.document import to_document
 from launcher.spec.fleet import Fleet
-from launcher.spec.load import load
 from launcher.spec.schema import json_schema
-from launcher.spec.yamlfile import parse_documents
 
 SERVICE = """\
 apiVersion: rack-launcher/v1

@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 
 from launcher import Disaggregated, Fleet, Role, Training
-from launcher.drive.prepare import prepare
-from launcher.plan.reading import survey_of
+from launcher.placement.hardware import survey_of
+from launcher.reconcile.prepare import prepare
 from launcher.render import names
 from tests.goldens import rendered
 

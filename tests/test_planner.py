@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from launcher import Disaggregated, Fleet, InvalidInput, Launcher, Refused, Role, Training
-from launcher.drive.prepare import prepare
+from launcher.reconcile.prepare import prepare
 from launcher.sandbox import hardware
 from tests import world
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from launcher import Disaggregated, Finding, LauncherError, Role
-from launcher.drive import record
-from launcher.drive.resets import storable
+from launcher.driver import record
 from launcher.findings import Evidence
 from launcher.kube import kinds, labels
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch, Seat
+from launcher.reconcile.resets import storable
 from launcher.spec.document import to_document
 from launcher.spec.values import MAX_NODES, MAX_REPLICAS, MAX_SPEC_BYTES
+from launcher.state.run import Launch, Seat
 
 STORED = Path(__file__).with_name("stored")
 

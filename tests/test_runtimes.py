@@ -3,8 +3,7 @@
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
-from launcher.render.runtimes import RUNTIMES
-from launcher.render.schedulers import PAIRINGS
+from launcher.integrations import PAIRINGS, RUNTIMES
 from launcher.spec.values import MAX_NAME
 
 ENGINE = {"engine": "sglang", "model": "m", "image": "sglang:1.3.1"}

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
-from launcher.drive.prepare import prepare
 from launcher.kube import gangs, kinds, labels
 from launcher.kube.gangs import KUEUE
 from launcher.kube.kinds import Kind
 from launcher.kube.operators import JOB_SET
 from launcher.kube.resources import GPU
-from launcher.plan.reading import read_fleet, survey_of
-from launcher.render.choose import choose_stack
+from launcher.placement.hardware import read_fleet, survey_of
+from launcher.reconcile.choose import choose_stack
+from launcher.reconcile.prepare import prepare
 
 
 def job(**fields):

@@ -12,10 +12,10 @@ import pytest
 
 from launcher.argo.packing import pack, unpack
 from launcher.errors import InvalidInput
+from launcher.loading.load import load
+from launcher.shipping import ship
+from launcher.shipping.folder import read_folder
 from launcher.spec.document import from_document, to_document
-from launcher.spec.load import load
-from launcher.spec.shipping import ship
-from launcher.spec.shipping.folder import read_folder
 from launcher.spec.workloads import Disaggregated, Role, Training
 
 IMPORT = "from launcher.spec.workloads import Training\n"
@@ -156,7 +156,7 @@ def in_notebook(folder, *cells):
     """Ships the cells' `train` to job.json. Returns what the notebook printed."""
     cells = [
         *cells,
-        f"{IMPORT}from launcher.spec.shipping import ship\n"
+        f"{IMPORT}from launcher.shipping import ship\n"
         "job = ship(Training(name='t', image='i', nodes=1, function=train))",
         "from launcher.spec.document import to_document\nimport json\n"
         "with open('job.json', 'w') as file: json.dump(to_document(job), file)",
@@ -297,7 +297,7 @@ def test_shipping_again_gives_the_same_workload(script, tmp_path):
     write(tmp_path / "src", dict.fromkeys(noise, "x"))
     os.utime(tmp_path / "src" / "job.py", (1, 1))
     again = (
-        "from launcher.spec.load import load; from launcher.spec.shipping import ship; "
+        "from launcher.loading.load import load; from launcher.shipping import ship; "
         f"print(ship(load({str(tmp_path / 'src' / 'job.py')!r})).files)"
     )
     assert subprocess.check_output([sys.executable, "-c", again], text=True) == f"{first.files}\n"

@@ -4,10 +4,10 @@ import random
 from dataclasses import replace
 
 from launcher import Disaggregated, Finding, Role
-from launcher.drive import slots
-from launcher.drive.changes import succeeding
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch, Seat
+from launcher.reconcile import batches
+from launcher.reconcile.changes import succeeding
+from launcher.state.run import Launch, Seat
 
 WHY = Finding("crash-loop", "It crashes.", "Fix it.", False)
 LATER = 10_000.0
@@ -28,9 +28,9 @@ class Rollout:
 
     def step(self):
         launch = self.launch
-        slots.park(launch, self.lingering.__contains__, self.now)
-        slots.expire(launch, self.now)
-        eligible = slots.contenders(launch, self.now)
+        batches.park(launch, self.lingering.__contains__, self.now)
+        batches.expire(launch, self.now)
+        eligible = batches.contenders(launch, self.now)
         launch.put(
             *(
                 replace(replica, stage="seated", seat=Seat())
@@ -38,17 +38,17 @@ class Rollout:
                 if replica.gang in eligible and not replica.seat
             )
         )
-        slots.hand_out(launch, self.now)
+        batches.hand_out(launch, self.now)
 
     def fail(self, number, *, lingers=False):
         name = f"decode-{number}"
         if lingers:
             self.lingering.add(name)
-        slots.fail(self.launch, name, self.launch.members()[name], WHY, self.now)
+        batches.fail(self.launch, name, self.launch.members()[name], WHY, self.now)
         self.step()
 
     def succeed(self, number):
-        slots.succeed(self.launch, self.launch.gangs[f"decode-{number}"])
+        batches.succeed(self.launch, self.launch.gangs[f"decode-{number}"])
         self.step()
 
     def having(self, flag):
@@ -119,7 +119,7 @@ def test_a_user_can_retry_before_the_pause_ends():
     rollout.fail(1)
     rollout.fail(2)
     assert rollout.having("slot") == []
-    slots.unpark(rollout.launch, ["decode-1", "decode-2"])
+    batches.unpark(rollout.launch, ["decode-1", "decode-2"])
     rollout.step()
     assert rollout.having("slot") == [1]
 
@@ -148,7 +148,7 @@ def test_no_sequence_of_events_loses_a_slot_or_frees_one_twice():
             elif event == "drain":
                 rollout.lingering.clear()
             elif event == "retry":
-                slots.unpark(rollout.launch, [f"decode-{n}" for n in rollout.having("parked")])
+                batches.unpark(rollout.launch, [f"decode-{n}" for n in rollout.having("parked")])
             rollout.step()
 
             held, done = (

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from launcher.drive import record
+from launcher.driver import record
 from launcher.kube import kinds, labels
 from tests.goldens import digest, rendered, views
 

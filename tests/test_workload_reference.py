@@ -7,15 +7,16 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from launcher.argo.packing import MAX_PACKED_BYTES
+from launcher.loading import textfile, yamlfile
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
-from launcher.spec import fleet, textfile, values, yamlfile
+from launcher.shipping import folder
+from launcher.spec import fleet, values
 from launcher.spec.pods import PodSettings, Secret, Volume
-from launcher.spec.shipping import folder
 from launcher.spec.template import main_container
 from launcher.spec.workloads import Disaggregated, Role, Sized, Timing, Training, Workload
+from launcher.state.run import Launch
 
 PAGE = (Path(__file__).parent.parent / "docs" / "workloads.md").read_text()
 SECTIONS = {

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from launcher.drive.decide import decide
-from launcher.drive.prepare import prepare
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, labels_of, merge
 from launcher.kube.pods import Occupant
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.survey import Driver, Survey
+from launcher.plan.cluster_info import Driver, Survey
+from launcher.reconcile.decide import decide
+from launcher.reconcile.prepare import prepare
 from launcher.render import objects
 from launcher.render.stack import Ranks
 from launcher.sandbox import hardware

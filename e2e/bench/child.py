@@ -10,7 +10,7 @@ from pathlib import Path
 
 from launcher import Launcher
 from launcher.cluster.api import Api
-from launcher.cluster.watch import Mirror
+from launcher.cluster.informer import Mirror
 from launcher.kube import kinds
 from launcher.kube.pods import is_ready
 from launcher.spec.document import from_document

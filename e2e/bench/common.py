@@ -11,7 +11,7 @@ from pathlib import Path
 
 from e2e.support import ROOT
 from launcher import Disaggregated, Role, Training
-from launcher.cluster.watch import Mirror
+from launcher.cluster.informer import Mirror
 from launcher.kube import kinds
 from launcher.sandbox import Sandbox
 from launcher.spec.document import to_document

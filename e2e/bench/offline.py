@@ -8,8 +8,8 @@ from statistics import median
 
 from e2e.bench.common import peers, serving, training
 from launcher import Fleet
-from launcher.drive.prepare import prepare
-from launcher.plan.reading import survey_of
+from launcher.placement.hardware import survey_of
+from launcher.reconcile.prepare import prepare
 
 
 def measure(options):

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from e2e.runs import racks_of
 from launcher import Training
-from launcher.cluster.watch import Mirror
+from launcher.cluster.informer import Mirror
 from launcher.kube import kinds, labels
 from launcher.kube.objects import annotations_of, dig, is_deleting, labels_of, name_of, ref_of
 from launcher.kube.pods import is_finished, is_ready, node_of

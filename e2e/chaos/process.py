@@ -10,7 +10,7 @@ import traceback
 
 from launcher import Launcher, LauncherError
 from launcher.cluster.api import Api
-from launcher.drive import lease, writer
+from launcher.driver import executor, lease
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["pytest", "kubernetes", "launcher.client", __name__])
@@ -67,7 +67,7 @@ def _call(ending, kubeconfig, namespace, verb, argument, skew):
     # Minutes become seconds, but more of them on a machine that is overloaded.
     slowness = max(1, round(os.getloadavg()[0] / os.cpu_count() / 6))
     Api.request_seconds, Api.watch_seconds, Api.patience = 2.0 * slowness, 2 * slowness, 60.0
-    lease._SECONDS, lease._RENEW_SECONDS, writer._ECHO_SECONDS = 3, 1, 2.0
+    lease._SECONDS, lease._RENEW_SECONDS, executor._ECHO_SECONDS = 3, 1, 2.0
     true_time = time.time
     time.time = lambda: true_time() + skew
     told = []

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import urllib3
 
-from launcher.cluster.watch import hang_up, lines
+from launcher.cluster.informer import hang_up, lines
 
 MODIFIED = "the object has been modified; please apply your changes to the latest version"
 REFUSALS = {

@@ -11,14 +11,14 @@ from e2e.runs import live_pods, quiet, service, training, uids
 from e2e.support import wait_until
 from launcher import Launcher, RunNotFound
 from launcher.cluster.api import Api
-from launcher.drive.decide import decide
-from launcher.drive.loop import Loop
-from launcher.drive.removal import remove
-from launcher.drive.session import Session
-from launcher.drive.start import start
+from launcher.driver.cleanup import remove
+from launcher.driver.loop import Loop
+from launcher.driver.start import start
+from launcher.driver.store import Session
 from launcher.findings import Finding
 from launcher.kube import kinds
 from launcher.kube.objects import ref_of
+from launcher.reconcile.decide import decide
 
 
 @pytest.fixture

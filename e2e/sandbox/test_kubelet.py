@@ -7,7 +7,7 @@ import pytest
 from e2e.support import events, job, pod, ready_pods, stays, wait_until
 from launcher.cluster.api import path_of
 from launcher.cluster.failures import ApiError
-from launcher.cluster.watch import lines
+from launcher.cluster.informer import lines
 from launcher.errors import InvalidInput
 from launcher.kube import kinds
 from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, parse_time

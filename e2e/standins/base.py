@@ -13,7 +13,7 @@ from e2e.standins.crds import upstream_crds
 from e2e.standins.webhooks import Hook
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.watch import Mirror, trimmed
+from launcher.cluster.informer import Mirror, trimmed
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import (

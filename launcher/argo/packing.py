@@ -11,15 +11,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from launcher.errors import InvalidInput
+from launcher.loading.load import from_documents
+from launcher.loading.overrides import Override
+from launcher.loading.textfile import MAX_FILE_BYTES, decode
+from launcher.loading.yamlfile import parse_documents
+from launcher.shipping import ship
+from launcher.shipping.expressions import Call
 from launcher.spec.base import first_unknown_field
 from launcher.spec.document import to_document
-from launcher.spec.load import from_documents
-from launcher.spec.overrides import Override
-from launcher.spec.shipping import ship
-from launcher.spec.shipping.expressions import Call
-from launcher.spec.textfile import MAX_FILE_BYTES, decode
 from launcher.spec.workloads import AnyWorkload, Training
-from launcher.spec.yamlfile import parse_documents
 
 WORKLOAD_ENV = "LAUNCHER_WORKLOAD"
 FILL_ENV_PREFIX = "LAUNCHER_FILL_"

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from launcher.errors import LauncherError
-from launcher.spec.textfile import printable
+from launcher.loading.textfile import printable
 from launcher.status import Status
 
 OUTPUTS = ("run", "phase", "endpoint", "diagnosis")

@@ -20,7 +20,7 @@ from launcher.client import Launcher
 from launcher.cluster.api import Api
 from launcher.display import progress
 from launcher.errors import LauncherError
-from launcher.spec.textfile import printable
+from launcher.loading.textfile import printable
 from launcher.spec.workloads import Training
 from launcher.status import Event, Phase
 

@@ -93,8 +93,8 @@ def render(file: str | None, overrides: tuple[str, ...], form: str, **fleet: Any
     Example:
       launcher render serve.yaml | kubectl apply -f -
     """
+    from launcher.loading.yamlwriter import dump_documents
     from launcher.render.objects import STANDALONE_LIMITS
-    from launcher.spec.yamlwriter import dump_documents
 
     workload = options.read_workload(file, overrides)
     objects = options.connect().render(workload, fleet=_fleet(**fleet))

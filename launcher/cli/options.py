@@ -142,7 +142,7 @@ workload_options = together(
 
 
 def read_workload(file: str | None, overrides: tuple[str, ...]) -> AnyWorkload:
-    from launcher.spec.load import load
+    from launcher.loading.load import load
 
     found = [file] if file is not None else list(filter(os.path.exists, DEFAULT_FILES))
     if not found:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 from launcher.diagnose import (
     admission,
@@ -18,12 +19,12 @@ from launcher.diagnose import (
 )
 from launcher.diagnose.room import explain_room
 from launcher.diagnose.scene import Scene
-from launcher.diagnose.stacks import STACKS
 from launcher.diagnose.words import tidied
 from launcher.findings import Finding
+from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot
 
-__all__ = ["diagnose", "explain_room"]
+__all__ = ["Rules", "diagnose", "explain_room"]
 
 Rule = Callable[[Scene], Iterable[Finding]]
 
@@ -46,11 +47,21 @@ _INFERRED: tuple[Rule, ...] = (
 )
 
 
-def diagnose(snapshot: Snapshot, now: float) -> list[Finding]:
+class Rules(Protocol):
+    """The causes that only one operator, gang scheduler or autoscaler knows of."""
+
+    @property
+    def KINDS(self) -> Sequence[Kind]:
+        """What `why` should also read."""
+
+    def findings(self, snapshot: Snapshot, now: float) -> Iterable[Finding]: ...
+
+
+def diagnose(snapshot: Snapshot, now: float, stacks: Iterable[Rules]) -> list[Finding]:
     """Why the snapshot's workload is not running, root cause first. Progress is no finding."""
     scene = Scene(snapshot, now)
     observed = _apply(_OBSERVED, scene)
-    of_stacks = [finding for stack in STACKS for finding in stack.findings(snapshot, now)]
+    of_stacks = [finding for stack in stacks for finding in stack.findings(snapshot, now)]
     covered = {subject for finding in of_stacks for subject in finding.subjects}
     scene.defer_to_stack(covered)
     inferred = _apply(_INFERRED, scene)

@@ -15,7 +15,7 @@ from launcher.kube.objects import dig
 from launcher.kube.pods import Occupant
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.fleet import Room, free_rooms
+from launcher.placement.fit import Room, free_rooms
 
 
 class Bar(Enum):

@@ -25,8 +25,8 @@ from launcher.importers.waits import Census, cycle_findings, gang_findings
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
+from launcher.loading.textfile import FilePath, printable
 from launcher.spec.base import suggest
-from launcher.spec.textfile import FilePath, printable
 
 _RACK_LABEL = re.compile("clique|(?<![a-z])rack|nvl|subblock|hostname")
 _WIDER_THAN_A_RACK = re.compile(r"zone|region|datacenter|(?<!sub)block")

@@ -15,8 +15,8 @@ from launcher.importers.roles import group_fields, hoist
 from launcher.importers.settings import Fields, checked
 from launcher.importers.source import Dropped
 from launcher.kube.labels import digest
-from launcher.spec.spelling import ROLES
-from launcher.spec.textfile import FilePath, printable
+from launcher.loading.spelling import ROLES
+from launcher.loading.textfile import FilePath, printable
 from launcher.spec.values import MAX_NAME, MAX_PREFIX
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from launcher.errors import InvalidInput
 from launcher.importers.source import Node, Source, Steps
-from launcher.spec.textfile import FilePath, source_name
-from launcher.spec.yamlfile import read_documents
+from launcher.loading.textfile import FilePath, source_name
+from launcher.loading.yamlfile import read_documents
 
 MAX_OBJECTS = 256
 

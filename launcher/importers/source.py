@@ -14,7 +14,7 @@ from typing import Any
 from launcher.errors import InvalidInput, Refused
 from launcher.findings import Evidence
 from launcher.kube.resources import parse_quantity
-from launcher.spec.textfile import printable
+from launcher.loading.textfile import printable
 from launcher.spec.values import MAX_DEPTH
 
 Steps = tuple[str | int, ...]

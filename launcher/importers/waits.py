@@ -9,7 +9,7 @@ from launcher.importers.layout import Gang, Layout, Part
 from launcher.importers.manifest import Manifest
 from launcher.importers.placement import POD_GROUP_KEYS
 from launcher.importers.source import Node
-from launcher.plan.cycles import Wait, find_cycle
+from launcher.placement.cycles import Wait, find_cycle
 
 _Edges = Iterator[tuple[Wait, Node | None]]
 

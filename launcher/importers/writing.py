@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from launcher.importers.convert import Imported
+from launcher.loading.spelling import ROLES
+from launcher.loading.textfile import printable
+from launcher.loading.yamlwriter import dump_documents
 from launcher.spec.document import to_document
-from launcher.spec.spelling import ROLES
-from launcher.spec.textfile import printable
 from launcher.spec.workloads import AnyWorkload
-from launcher.spec.yamlwriter import dump_documents
 
 _WIDTH = 100
 _INDENT = "    "

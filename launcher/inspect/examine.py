@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator
 from launcher.cluster.api import Api
 from launcher.diagnose.capacity import maintenance_of
 from launcher.diagnose.scene import grouped
-from launcher.drive.survey import take_survey
+from launcher.driver.discover import take_survey
 from launcher.inspect.checkup import Checkup
 from launcher.inspect.rights import missing_rights
+from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.labels import CLIQUE
-from launcher.plan.fleet import Room, free_rooms
-from launcher.plan.survey import Survey
-from launcher.render.runtimes import RUNTIMES
-from launcher.render.schedulers import SCHEDULERS
+from launcher.placement.fit import Room, free_rooms
+from launcher.plan.cluster_info import Survey
 from launcher.status import Rack, Tray
 from launcher.words import count, some
 

@@ -17,6 +17,7 @@ from launcher.findings import Evidence, Finding
 from launcher.inspect.family import Family, find_family
 from launcher.inspect.gather import gather
 from launcher.inspect.reader import Reader
+from launcher.integrations import RULES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, is_deleting, name_of, ref_of
@@ -38,7 +39,9 @@ def why(api: Api, namespace: str, subject: str) -> Diagnosis:
     family = find_family(reader, subject)
     snapshot = gather(reader, family)
     now = api.now()
-    findings = _concerning(family, diagnose(snapshot, now)) or _no_pods(family, snapshot, now)
+    findings = _concerning(family, diagnose(snapshot, now, RULES)) or _no_pods(
+        family, snapshot, now
+    )
     summary = f"{_tally(family.pods or list(snapshot.pods))} {_skipped(reader)}".strip()
     findings = [_with_log(api, finding, snapshot) for finding in findings]
     return Diagnosis(family.ref, namespace, summary, tuple(findings))

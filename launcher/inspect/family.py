@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from launcher.cluster.failures import ApiError
-from launcher.diagnose.stacks import STACKS
 from launcher.errors import InvalidInput, RunNotFound
 from launcher.inspect.reader import Reader
+from launcher.integrations import RULES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import meets
@@ -82,7 +82,7 @@ def find_family(reader: Reader, subject: str) -> Family:
 
 
 def stack_kinds() -> list[Kind]:
-    return list(dict.fromkeys(kind for stack in STACKS for kind in stack.KINDS))
+    return list(dict.fromkeys(kind for rules in RULES for kind in rules.KINDS))
 
 
 def _possible_owners(reader: Reader, kind: Kind, pods: list[Obj]) -> list[Obj]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from launcher.cluster.cache import UNFINISHED
 from launcher.cluster.detect import if_allowed
 from launcher.cluster.failures import ApiError
-from launcher.cluster.observer import UNFINISHED
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.scene import owner_of
 from launcher.inspect.family import Family, stack_kinds

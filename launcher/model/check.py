@@ -8,6 +8,7 @@ from functools import cache
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
+from launcher.loading.textfile import printable
 from launcher.model import source
 from launcher.model.advice import ways_out
 from launcher.model.agreement import disagreements
@@ -16,14 +17,13 @@ from launcher.model.dimensions import Dimensions
 from launcher.model.memory import GpuMemory, memory_problems
 from launcher.model.rules import layout_problems
 from launcher.model.worker import Problem, Uneven, Worker
-from launcher.plan.floor import need_of
-from launcher.plan.launch import Launch
-from launcher.plan.survey import Survey
+from launcher.placement.pool import need_of
+from launcher.plan.cluster_info import Survey
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
 from launcher.spec.template import main_container
-from launcher.spec.textfile import printable
 from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.state.run import Launch
 
 _GPU_MEMORY = "nvidia.com/gpu.memory"  # in MiB, set by GPU Feature Discovery
 _OFF = "model_check=False turns this check off."

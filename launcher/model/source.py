@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Callable
 
 from launcher.errors import InvalidInput
+from launcher.loading.textfile import decode, read_bytes, source_name
 from launcher.model.dimensions import Dimensions
-from launcher.spec.textfile import decode, read_bytes, source_name
 
 HUB_SECONDS = 3.0
 

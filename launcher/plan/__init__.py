@@ -1,1 +1,1 @@
-"""Racks, domains, gangs and their order. Pure: data in, data out."""
+"""A workload compiled for one cluster: its roles and its policy. Pure."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.errors import InvalidInput
 from launcher.plan.choices import Choices
-from launcher.plan.shapes import TRAINER, Shape, shapes_of
+from launcher.plan.roles import TRAINER, Shape, shapes_of
 from launcher.spec.workloads import AnyWorkload, Training
 from launcher.status import WARNING
 

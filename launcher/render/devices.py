@@ -6,7 +6,7 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.plan.choices import Choices
-from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
+from launcher.plan.roles import TRAINER, WORKER_ROLES, Shape
 from launcher.spec.template import CONTAINER
 
 NO_IPC_LOCK = "pods.no-ipc-lock"

@@ -7,8 +7,8 @@ import re
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of
-from launcher.plan.launch import BASE, Gang, Launch, Replica
 from launcher.spec.workloads import Disaggregated
+from launcher.state.run import BASE, Gang, Launch, Replica
 
 LABEL_LIMIT = 63
 

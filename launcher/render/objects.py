@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Gang, Launch, Replica
-from launcher.plan.shapes import TRAINER
+from launcher.plan.roles import TRAINER
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
-from launcher.render.runtimes import RUNTIMES
-from launcher.render.schedulers import SCHEDULERS
 from launcher.render.stack import GangView, Ranks
 from launcher.spec.pods import Volume
 from launcher.spec.template import file_key
 from launcher.spec.workloads import Disaggregated
+from launcher.state.run import Gang, Launch, Replica
 
 STANDALONE_LIMITS = (
     "Applied without launcher, these manifests start every replica at once, in the racks that are "

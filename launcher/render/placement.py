@@ -6,10 +6,10 @@ from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig, merge
-from launcher.plan.contest import is_spread, kept_off, must_spread
-from launcher.plan.launch import Launch, Replica
-from launcher.plan.shapes import Shape
+from launcher.placement.contention import is_spread, kept_off, must_spread
+from launcher.plan.roles import Shape
 from launcher.render import names
+from launcher.state.run import Launch, Replica
 
 CHANNEL = "compute-domain-channel"
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.launch import Gang, Launch, Replica
-from launcher.plan.shapes import TRAINER, WORKER_ROLES, Shape
+from launcher.plan.roles import TRAINER, WORKER_ROLES, Shape
 from launcher.render import names
 from launcher.render.devices import device_patch
 from launcher.render.engines import (
@@ -20,6 +19,7 @@ from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, main_container
+from launcher.state.run import Gang, Launch, Replica
 
 RENDEZVOUS_PORT = 29500
 # torchrun's own 15 minutes would fail the attempt when one node is slow to pull its image.

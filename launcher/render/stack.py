@@ -11,9 +11,9 @@ from launcher.kube import labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, labels_of
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Gang, Launch, Replica
-from launcher.plan.survey import Survey
+from launcher.plan.cluster_info import Survey
 from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import Gang, Launch, Replica
 
 
 @dataclass(frozen=True)

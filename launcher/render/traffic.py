@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import TRAINER
+from launcher.plan.roles import TRAINER
 from launcher.render.devices import NO_IPC_LOCK, asks_for_rdma, may_have_rdma, spans_nodes
 from launcher.render.engines.transfer import (
     ENFORCEMENT,
@@ -15,6 +14,7 @@ from launcher.render.engines.transfer import (
     shares_domains,
     transport_env,
 )
+from launcher.state.run import Launch
 from launcher.status import WARNING
 from launcher.words import some
 

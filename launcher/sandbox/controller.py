@@ -12,7 +12,7 @@ from typing import Self
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.watch import Mirror, trimmed
+from launcher.cluster.informer import Mirror, trimmed
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import digest

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from launcher.importers.manifest import Manifest
+from launcher.loading.yamlfile import parse_documents, read_documents
 from launcher.plan.choices import Choices
-from launcher.plan.shapes import shapes_of
-from launcher.spec.yamlfile import parse_documents, read_documents
+from launcher.plan.roles import shapes_of
 
 OWN = Path(__file__).parent / "manifests"
 UPSTREAM = Path(__file__).resolve().parents[3] / "shared" / "manifests"

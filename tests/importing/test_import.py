@@ -6,9 +6,9 @@ from launcher import Disaggregated, Fleet, Launcher, Role
 from launcher.errors import InvalidInput, LauncherError, Refused
 from launcher.importers import import_manifest, to_python, to_yaml
 from launcher.importers.convert import convert
+from launcher.loading.load import load
 from launcher.plan.choices import Choices
-from launcher.plan.shapes import shapes_of
-from launcher.spec.load import load
+from launcher.plan.roles import shapes_of
 from launcher.spec.pods import Secret, Volume
 from tests.importing.samples import (
     IMPORTABLE,

@@ -13,7 +13,7 @@ import pytest
 
 from launcher.errors import LauncherError
 from launcher.importers import check_manifest, import_manifest, to_python, to_yaml
-from launcher.spec.load import load
+from launcher.loading.load import load
 from tests.importing.samples import OWN, UPSTREAM, data_of, size, walk, with_value
 
 SECONDS = float(os.environ.get("LAUNCHER_FUZZ_SECONDS", "1"))

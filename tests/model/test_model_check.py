@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, load
-from launcher.drive.prepare import prepare
 from launcher.model import check_model
-from launcher.plan.reading import survey_of
+from launcher.placement.hardware import survey_of
+from launcher.reconcile.prepare import prepare
 from tests.model import configs as c
 
 ROOT = Path(__file__).parents[2]

@@ -11,18 +11,19 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from launcher.drive import changes, decide, record, report, unattended
-from launcher.drive.capacity import capacity_objects
-from launcher.drive.converge import Renders, converge
-from launcher.drive.explain import explain
-from launcher.drive.phases import is_settled
-from launcher.drive.prepare import prepare
-from launcher.drive.session import managed_kinds
+from launcher.driver import record
+from launcher.driver.store import managed_kinds
 from launcher.kube import kinds
 from launcher.kube.nodes import Node
 from launcher.kube.pods import Occupant
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.survey import Driver, Survey
+from launcher.plan.cluster_info import Driver, Survey
+from launcher.reconcile import changes, decide, report, unattended
+from launcher.reconcile.capacity.requests import capacity_objects
+from launcher.reconcile.converge import Renders, converge
+from launcher.reconcile.explain import explain
+from launcher.reconcile.phases import is_settled
+from launcher.reconcile.prepare import prepare
 from launcher.render import objects
 from launcher.spec.document import from_document
 

@@ -11,9 +11,9 @@ from launcher.importers.layout import Layout
 from launcher.importers.manifest import Manifest, take_identity
 from launcher.importers.readers import dynamo, grove, jobs, kubeflow, lws
 from launcher.importers.source import Node
+from launcher.loading.textfile import printable
 from launcher.spec.base import suggest
 from launcher.spec.document import API_VERSION
-from launcher.spec.textfile import printable
 
 _READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] = {
     "DynamoGraphDeployment": (("nvidia.com/v1alpha1", "nvidia.com/v1beta1"), dynamo.read),

@@ -18,10 +18,10 @@ from launcher.importers.layout import (
 from launcher.importers.manifest import Manifest
 from launcher.importers.readers.grove import limit_names, packed_in
 from launcher.importers.source import Node
+from launcher.integrations.dynamo.render import MAX_COMPONENTS, VERSION_ANNOTATION
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
 from launcher.kube.resources import GPU, parse_quantity
-from launcher.render.runtimes.dynamo import MAX_COMPONENTS, VERSION_ANNOTATION
 from launcher.spec.template import CONTAINER
 
 _ENGINES = ("sglang", "vllm", "trtllm")

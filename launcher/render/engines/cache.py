@@ -6,10 +6,10 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import MODEL_CACHE, WORKER_ROLES, Shape
+from launcher.plan.roles import MODEL_CACHE, WORKER_ROLES, Shape
 from launcher.render.engines.spelling import read_flags
 from launcher.spec.template import main_container
+from launcher.state.run import Launch
 
 NEW_VOLUMES = "volumes.new"
 """The option that says that none of the run's claims existed at submit."""

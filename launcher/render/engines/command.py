@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import Shape
+from launcher.plan.roles import Shape
 from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags, worker_flags
 from launcher.render.engines.spelling import Flags, read_flags, split_flags
 from launcher.render.engines.transfer import shares_domains
 from launcher.render.stack import Ranks
 from launcher.spec.workloads import Disaggregated
+from launcher.state.run import Launch
 
 _VLLM_SIZES = {
     "tensor-parallel-size": "tp",

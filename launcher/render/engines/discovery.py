@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import ETCD_PORT
+from launcher.plan.roles import ETCD_PORT
 from launcher.render import names
+from launcher.state.run import Launch
 
 SYSTEM_PORT = 9090
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launcher.plan.shapes import Shape
+from launcher.plan.roles import Shape
 from launcher.spec.template import literal
 from launcher.spec.workloads import Disaggregated
 

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import WORKER_ROLES, Shape
+from launcher.plan.roles import WORKER_ROLES, Shape
 from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, literal, main_container
+from launcher.state.run import Launch
 
 # A command with any of these already joins its nodes in a way of its own.
 _OWN_FLAGS = re.compile(

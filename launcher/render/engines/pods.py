@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import Shape
+from launcher.plan.roles import Shape
 from launcher.render.engines.command import worker_command
 from launcher.render.engines.discovery import SYSTEM_PORT, discovery_env, discovery_patch
 from launcher.render.engines.flags import BOOTSTRAP_PORT
@@ -13,6 +12,7 @@ from launcher.render.engines.transfer import transfer_patch
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER
 from launcher.spec.workloads import Disaggregated
+from launcher.state.run import Launch
 
 _PROBE_PERIOD = 10
 _MODEL_LOAD_SECONDS = 2 * 3600

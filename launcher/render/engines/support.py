@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from launcher.findings import Finding
-from launcher.plan.shapes import WORKER_ROLES, Shape
+from launcher.plan.roles import WORKER_ROLES, Shape
 from launcher.render.engines.flags import Layout
 from launcher.render.stack import Runtime
 from launcher.spec.workloads import AnyWorkload, Disaggregated

@@ -5,10 +5,10 @@ from __future__ import annotations
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.plan.choices import Choices
-from launcher.plan.launch import Launch
-from launcher.plan.shapes import Shape, shapes_of
+from launcher.plan.roles import Shape, shapes_of
 from launcher.spec.template import CONTAINER
 from launcher.spec.workloads import Disaggregated
+from launcher.state.run import Launch
 
 SIDES = ("prefill", "decode")
 ENFORCEMENT = "DYN_KV_TRANSFER_ENFORCEMENT"

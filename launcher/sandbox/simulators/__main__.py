@@ -14,7 +14,7 @@ from pathlib import Path
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.watch import Mirror
+from launcher.cluster.informer import Mirror
 from launcher.kube import kinds
 from launcher.sandbox import processes
 from launcher.sandbox.controller import Controller

@@ -1,0 +1,155 @@
+"""The mirrors behind one run's snapshots."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from launcher.cluster.api import Api
+from launcher.cluster.deadline import aside
+from launcher.cluster.failures import ApiError
+from launcher.cluster.informer import Mirror, trimmed
+from launcher.errors import ClusterError
+from launcher.kube import kinds, labels
+from launcher.kube.claims import claim_entry
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.nodes import Node
+from launcher.kube.objects import dig
+from launcher.kube.pods import Occupant, with_known_claims
+from launcher.kube.snapshot import Snapshot
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+_ROUTINE = "Scheduled SuccessfulCreate SuccessfulDelete Created Started Killing Completed"
+_NOT_ROUTINE = ",".join(f"reason!={reason}" for reason in _ROUTINE.split())
+
+
+class Observer:
+    """Lists, and with `follow` watches, what one run's decisions need. Rights may hide parts."""
+
+    def __init__(
+        self, api: Api, namespace: str, name: str, served: Mapping[Kind, bool], *, follow: bool
+    ) -> None:
+        self.changed = threading.Event()
+        """Set when something of the run's own changes. The rest can wait for the next look."""
+        self.served = served
+        self._api, self._namespace, self._follow = api, namespace, follow
+        self._mirrors: dict[object, Mirror[Any] | None] = {}
+        self._closed = False
+        self._own = f"{labels.KEY}={labels.run_key(namespace, name)}"
+        self._stem = name[:8]  # long names are shortened in those of objects
+
+    def include(
+        self, own: Iterable[Kind] = (), others: Iterable[Kind] = (), *, fleet: bool = False
+    ) -> None:
+        """Add the run's objects of the `own` kinds, all of the `others`, and the fleet."""
+        new: dict[object, Mirror[Any] | None] = {}
+        for kind in own:
+            keep = _own_pod if kind == kinds.POD else trimmed
+            new[kind] = self._mirror(kind, keep, labels=self._own)
+        for kind in others:
+            if kind == kinds.EVENT:
+                new[kind] = self._mirror(kind, self._event, fields=_NOT_ROUTINE, urgent=False)
+            else:
+                new.setdefault(kind, self._mirror(kind, trimmed))
+        if fleet:
+            wide: dict[str, Any] = {"everywhere": True, "urgent": False}
+            strangers = self._own.replace("=", "!=")
+            channels = f"spec.driver={labels.CHANNEL_DRIVER}"
+            new["nodes"] = self._mirror(kinds.NODE, Node.parse, **wide)
+            new["occupants"] = self._mirror(
+                kinds.POD, Occupant.parse, labels=strangers, fields=UNFINISHED, **wide
+            )
+            new["channels"] = self._mirror(kinds.RESOURCE_SLICE, _channel, fields=channels, **wide)
+            new["claims"] = self._mirror(kinds.RESOURCE_CLAIM, claim_entry, **wide)
+        new = {key: mirror for key, mirror in new.items() if key not in self._mirrors}
+        for started in [aside(partial(self._start, *each)) for each in new.items()]:
+            started.result()
+
+    def snapshot(self, topology_key: str) -> Snapshot:
+        found = {key: mirror.values() for key, mirror in self._mirrors.copy().items() if mirror}
+        pods, events = found.pop(kinds.POD, ()), found.pop(kinds.EVENT, ())
+        nodes, channels = found.get("nodes"), found.get("channels")
+        occupants = found.get("occupants")
+        if occupants and found.get("claims"):
+            occupants = with_known_claims(occupants, dict(found["claims"]))
+        return Snapshot(
+            namespace=self._namespace,
+            topology_key=topology_key,
+            pods=pods,
+            events=events,
+            objects={key: values for key, values in found.items() if isinstance(key, Kind)},
+            nodes=None if nodes is None else {node.name: node for node in nodes},
+            occupants=occupants,
+            channels=None if channels is None else set(channels),
+        )
+
+    def find(self, kind: Kind, name: str) -> Obj | None:
+        mirror = self._mirrors.get(kind)
+        return mirror.get(f"{self._namespace}/{name}") if mirror else None
+
+    def refresh(self, wanted: Iterable[Kind], *, nodes: bool = False) -> None:
+        for key in (*wanted, *["nodes"] * nodes):
+            if mirror := self._mirrors.get(key):
+                mirror.refresh()
+
+    @property
+    def error(self) -> ClusterError | None:
+        """Why the snapshots are going stale, if they are."""
+        return next((m.error for m in self._mirrors.copy().values() if m and m.error), None)
+
+    def close(self) -> None:
+        """Returns at once, whatever the cluster is doing."""
+        self._closed = True
+        for mirror in filter(None, list(self._mirrors.values())):
+            mirror.stop()
+
+    def _mirror(
+        self,
+        kind: Kind,
+        keep: Callable[[Obj], Any],
+        *,
+        everywhere: bool = False,
+        urgent: bool = True,
+        **selectors: Any,
+    ) -> Mirror[Any] | None:
+        versions = (k for k in self.served if (k.group, k.name) == (kind.group, kind.name))
+        actual = next((k for k in self.served if k == kind), None) or next(versions, None)
+        if actual is None:
+            return None
+        namespace = self._namespace if self.served[actual] and not everywhere else None
+        if urgent:
+            selectors["on_change"] = lambda *change: self.changed.set()
+        return Mirror(self._api, actual, namespace, keep=keep, **selectors)
+
+    def _start(self, key: object, mirror: Mirror[Any] | None) -> None:
+        try:
+            if mirror:
+                mirror.start() if self._follow else mirror.refresh()
+        except ApiError as error:
+            if error.status not in (403, 404) or key in (kinds.POD, kinds.CONFIG_MAP):
+                raise
+            mirror = None
+        self._mirrors[key] = mirror
+        if mirror and self._closed:
+            mirror.stop()
+
+    def _event(self, event: Obj) -> Obj | None:
+        about = event.get("involvedObject") or {}
+        ours = self._stem in about.get("name", "") or about.get("kind") == kinds.VOLUME_CLAIM.name
+        return trimmed(event) if ours else None
+
+
+def _own_pod(pod: Obj) -> Obj:
+    """No decision reads the env, which is much of a pod."""
+    for container in pod["spec"]["containers"]:
+        container.pop("env", None)
+    return trimmed(pod)
+
+
+def _channel(resource_slice: Obj) -> str | None:
+    devices = dig(resource_slice, "spec", "devices", default=())
+    offered = any(device["name"].startswith("channel") for device in devices)
+    return dig(resource_slice, "spec", "nodeName") if offered else None

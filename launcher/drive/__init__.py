@@ -1,1 +1,0 @@
-"""Driving a launch: `decide` is pure, and one loop does the I/O."""

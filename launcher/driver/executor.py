@@ -1,0 +1,110 @@
+"""Carrying out actions in parallel, each once, while the loop goes on deciding."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from launcher.cluster.api import Api
+from launcher.cluster.failures import ApiError
+from launcher.driver.preflight import admission_refused, name_taken, over_quota
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Kind
+from launcher.kube.objects import merge, name_of, ref_of
+from launcher.reconcile.converge import Action
+
+_THREADS = 8
+_ECHO_SECONDS = 10.0
+"""How long a write that succeeded is given to show up in a watch before it is sent again."""
+_CLASH_SECONDS = 0.5
+"""How soon a write that met another's is tried again, if it is still wanted."""
+
+_Key = tuple[str, str, str, str]
+
+
+class Writer:
+    def __init__(self, api: Api, run_key: str, wake: threading.Event) -> None:
+        self._api, self._run_key, self._wake = api, run_key, wake
+        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="launcher")
+        self._sent: dict[_Key, Future[float]] = {}
+        self._over_quota: dict[_Key, Finding] = {}
+
+    def new(self, actions: Iterable[Action]) -> dict[_Key, Action]:
+        """Those of the actions that are not under way. Raises what an earlier one met."""
+        wanted, now = {_key(action): action for action in actions}, time.monotonic()
+        for key in self._over_quota.copy().keys() - wanted.keys():
+            del self._over_quota[key]
+        for key, sent in list(self._sent.items()):
+            if key not in wanted and sent.cancel():
+                del self._sent[key]
+            elif sent.done() and (sent.exception() or key not in wanted or now >= sent.result()):
+                self._sent.pop(key).result()
+        return {key: action for key, action in wanted.items() if key not in self._sent}
+
+    def send(self, actions: dict[_Key, Action]) -> None:
+        for key, action in actions.items():
+            self._sent[key] = sent = self._pool.submit(self._perform, action)
+            if action.verb != "lift":  # a pod's own event is the cue, and there are many
+                sent.add_done_callback(lambda _: self._wake.set())
+
+    @property
+    def refusals(self) -> list[Finding]:
+        """A quota that refuses our own create leaves no event, so only the writer knows of it."""
+        return list(self._over_quota.copy().values())[:1]
+
+    @property
+    def busy(self) -> bool:
+        return not all(sent.done() for sent in self._sent.values())
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _perform(self, action: Action) -> float:
+        """Returns when the action may be sent again."""
+        obj = action.obj
+        try:
+            if action.verb == "create":
+                self._api.create(obj)
+            elif action.verb == "delete":
+                self._api.delete(obj)
+            else:
+                # With the UID, a newer object of the same name is left alone.
+                patch = merge(action.patch or {}, {"metadata": {"uid": obj["metadata"]["uid"]}})
+                where = (Kind.of(obj), name_of(obj), obj["metadata"]["namespace"])
+                self._api.patch(
+                    *where, patch, how="strategic" if action.verb == "lift" else "merge"
+                )
+        except ApiError as error:
+            self._judge(action, error)
+            return time.monotonic() + _CLASH_SECONDS
+        return time.monotonic() + _ECHO_SECONDS
+
+    def _judge(self, action: Action, error: ApiError) -> None:
+        """Raise, unless the write only lost a race."""
+        obj = action.obj
+        if error.retryable or error.code in ("forbidden", "unauthorized") or not error.status:
+            raise error
+        if action.verb != "create":
+            if error.status in (404, 409) or "metadata.uid" in str(error):
+                return
+        elif error.status == 409:
+            shared = Kind.of(obj) == kinds.VOLUME_CLAIM
+            if not shared and (taken := name_taken(self._api, obj, self._run_key)):
+                raise Refused(findings=[taken])
+            return
+        elif over := over_quota(ref_of(obj), error):
+            self._over_quota[_key(action)] = over
+            return
+        elif error.status == 404:
+            return  # it waits for another object, such as a binding for its Role
+        raise Refused(findings=[admission_refused(ref_of(obj), error)])
+
+
+def _key(action: Action) -> _Key:
+    patch = json.dumps(action.patch) if action.verb == "patch" else ""
+    return action.verb, ref_of(action.obj), action.obj["metadata"].get("uid", ""), patch

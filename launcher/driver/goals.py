@@ -1,0 +1,180 @@
+"""Running the loop until the caller has what they asked for, or cannot have it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import shlex
+import time
+from dataclasses import dataclass, replace
+
+from launcher.driver.loop import Loop, OnEvent, Progress, follow
+from launcher.driver.store import GRACE_SECONDS, Session
+from launcher.errors import InvalidInput, RunFailed, WaitTimeout
+from launcher.kube.objects import ref_of
+from launcher.reconcile.changes import difference
+from launcher.reconcile.context import Turn
+from launcher.reconcile.decide import observe, withdraw
+from launcher.reconcile.phases import is_settled, phase_of
+from launcher.spec.values import parse_duration
+from launcher.state.run import BASE, Launch
+from launcher.status import Phase, Status
+from launcher.words import some
+
+Timeout = float | str | None
+
+ENDED = (Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED)
+_WITHDRAW_SECONDS = 120
+
+
+def deadline_after(timeout: Timeout) -> float:
+    try:
+        return math.inf if timeout is None else time.monotonic() + parse_duration(timeout)
+    except ValueError as error:
+        raise InvalidInput(f"timeout: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Goal:
+    until: Phase = Phase.RUNNING
+    require_all: bool = False
+    deadline: float = math.inf
+
+    @classmethod
+    def of(cls, until: Phase | str, require_all: bool, timeout: Timeout) -> Goal:
+        name = str(until).capitalize()
+        if name not in (Phase.RUNNING, Phase.SUCCEEDED):
+            raise InvalidInput(f"until: {str(until)!r} should be Running or Succeeded.")
+        return cls(Phase(name), require_all, deadline_after(timeout))
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def accepts(self, phase: Phase) -> bool:
+        if self.until == Phase.SUCCEEDED or phase == Phase.SUCCEEDED:
+            return phase == Phase.SUCCEEDED
+        return phase == Phase.RUNNING or (phase == Phase.DEGRADED and not self.require_all)
+
+    def is_decided(self, turn: Turn) -> bool:
+        """Whether more waiting would not change the answer."""
+        launch, phase = turn.launch, phase_of(turn)
+        if phase in ENDED or self.until == Phase.SUCCEEDED:
+            return phase in ENDED
+        if phase == Phase.DEGRADED:
+            parked = any(gang.parked for gang in launch.gangs.values())
+            return is_settled(turn) and (parked or not self.require_all)
+        # What has served is never torn down, so this is all that a hopeless fault can end.
+        broken = any(not f.waiting_helps and f.subjects for f in turn.findings)
+        return phase == Phase.RUNNING or (launch.gangs[BASE].served and broken)
+
+
+def drive(session: Session, goal: Goal, on_event: OnEvent) -> Status:
+    mine = session.last_seen()
+    with contextlib.closing(Loop(session, on_event)) as loop:
+        try:
+            for step in loop.steps():
+                mine = _unless_replaced(mine, step.turn.launch)
+                if step.clean and goal.is_decided(step.turn):
+                    return _verdict(goal, loop.finish(step.turn))
+                if goal.is_overdue:
+                    break
+            if step.turn.launch.outcome:
+                return _verdict(goal, loop.finish(step.turn))
+            status = loop.status(step.turn)
+            if not loop.is_following:
+                status = replace(
+                    _withdraw(loop), findings=status.findings, activity=status.activity
+                )
+            return _after_timeout(goal, status)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(_what_is_left(session))
+            raise
+
+
+def clear(session: Session, on_event: OnEvent) -> Status:
+    """Remove what a run that has ended still holds."""
+    with contextlib.closing(Loop(session, on_event)) as loop:
+        for step in loop.steps(observe, leased=False):
+            if step.clean or not step.turn.launch.outcome:
+                break
+            if time.monotonic() >= session.deadline:
+                left = some(map(ref_of, step.remains)) or "its objects"
+                raise WaitTimeout(
+                    f"Timed out while {session.name} was being removed, waiting for {left} to go. "
+                    "Run the same command again to finish."
+                )
+        return loop.finish(step.turn)
+
+
+def wait(session: Session, goal: Goal, on_event: OnEvent) -> Status:
+    progress, mine = Progress(on_event), session.last_seen()
+    for turn, status in follow(session):
+        mine = _unless_replaced(mine, turn.launch)
+        progress.show(status)
+        if goal.is_decided(turn):
+            return _verdict(goal, status)
+        if goal.is_overdue:
+            break
+    return _after_timeout(goal, status)
+
+
+def _unless_replaced(mine: Launch, now: Launch) -> Launch:
+    """A scale or a restart is still the caller's run. Another spec under its name is not."""
+    if now.revision != mine.revision and difference(mine.workload, now.workload):
+        message = f"{now.name} was replaced by a different workload of the same name."
+        raise RunFailed(message, code="replaced")
+    return now
+
+
+def _withdraw(loop: Loop) -> Status:
+    """Every delete is sent, but pods that are slow to go are not waited for."""
+    began = time.monotonic()
+    for step in loop.steps(withdraw):
+        patience = _WITHDRAW_SECONDS if step.writing else GRACE_SECONDS
+        if step.clean or loop.is_following or time.monotonic() >= began + patience:
+            break
+    return loop.finish(step.turn)
+
+
+def _verdict(goal: Goal, status: Status) -> Status:
+    if goal.accepts(status.phase):
+        return status
+    name, first = status.name, next(iter(status.findings), None)
+    if status.phase == Phase.STOPPED:
+        what = "is being deleted" if status.activity == "deleting" else "was stopped"
+        again = f" `launcher restart {name}` runs it again." * (what == "was stopped")
+        raise RunFailed(f"{name} {what}.{again}", code="stopped")
+    state = "failed" if status.phase == Phase.FAILED else f"is {status.phase}"
+    raise RunFailed(
+        f"{name} {state}: {first}" if first else f"{name} {state}.",
+        findings=status.findings,
+        retryable=status.phase == Phase.FAILED and first is not None and first.waiting_helps,
+    )
+
+
+def _after_timeout(goal: Goal, status: Status) -> Status:
+    if goal.accepts(status.phase):
+        return status
+    why = f" {status.findings[0]}" if status.findings else ""
+    left = sum(gang.scheduled for gang in status.gangs)
+    holding = f"Its {left} placed pods were left as they are." if left else "It holds no node."
+    raise WaitTimeout(
+        f"Timed out while {status.name} was {status.activity}.{why} {holding} "
+        f"To resume, run `launcher retry {status.name}`.",
+        code="timeout",
+        findings=status.findings,
+    )
+
+
+def _what_is_left(session: Session) -> str:
+    turn = session.look()
+    pods = turn.roll.current(turn.launch)
+    bound = sum(turn.roll.of(replica).bound for replica in turn.launch.replicas.values())
+    asking = turn.launch.capacity and turn.launch.capacity.pods
+    which = shlex.join([session.name, "-n", session.namespace, *session.api.flags])
+    return (
+        f"{session.name} is left as it is ({phase_of(turn)}): {len(pods)} pods, {bound} of them on "
+        f"nodes{', and a request for nodes' if asking else ''}. "
+        f"To resume, run `launcher retry {which}`; to remove it, `launcher delete {which}`."
+    )

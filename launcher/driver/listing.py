@@ -1,0 +1,71 @@
+"""Every run in a namespace, from a few lists."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from launcher.cluster.api import Api
+from launcher.cluster.detect import if_allowed
+from launcher.display.text import printable
+from launcher.driver.lease import holder_of
+from launcher.driver.record import decode
+from launcher.errors import LauncherError
+from launcher.integrations import RUNTIMES, SCHEDULERS
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.nodes import Node
+from launcher.kube.objects import labels_of, name_of
+from launcher.kube.pods import is_finished, is_ready, node_of
+from launcher.kube.snapshot import Snapshot
+from launcher.reconcile.report import status_of
+from launcher.reconcile.unattended import look
+from launcher.status import Status
+
+
+def list_runs(api: Api, namespace: str) -> list[Status]:
+    records = []
+    for obj in api.list(kinds.CONFIG_MAP, namespace, labels=labels.RECORD):
+        try:
+            records.append(decode(obj))
+        except LauncherError as error:
+            logging.getLogger("launcher").warning("%s", printable(str(error)))
+    if not records:
+        return []
+
+    def read(kind: Kind, **selectors: str) -> list[Obj]:
+        return if_allowed(partial(api.list, kind, namespace, **selectors)) or []
+
+    wanted, events = {kinds.POD}, []
+    for choices in (record.launch.choices for record in records):
+        runtime, scheduler = RUNTIMES[choices.runtime], SCHEDULERS[choices.scheduler]
+        wanted |= {*runtime.creates(choices), *runtime.observes(choices)}
+        wanted |= {*scheduler.creates(choices)}
+        wanted |= {kinds.COMPUTE_DOMAIN} if choices.nvlink != "none" else set()
+    if any(SCHEDULERS[record.launch.choices.scheduler].queues for record in records):
+        events = read(kinds.EVENT, fields="reason=Evict")
+    owned: dict[str, dict[Kind, list[Obj]]] = defaultdict(lambda: defaultdict(list))
+    for kind in wanted:
+        for obj in read(kind, labels=labels.KEY):
+            owned[labels_of(obj)[labels.KEY]][kind].append(obj)
+    nodes = _nodes(api, (pod for objects in owned.values() for pod in objects[kinds.POD]))
+    leases = {name_of(lease): lease for lease in read(kinds.LEASE)}
+    statuses, now = [], api.now()
+    for record in sorted(records, key=lambda record: record.launch.name):
+        launch, objects = record.launch, owned[record.launch.key]
+        pods, key = objects.pop(kinds.POD, []), launch.workload.topology_key
+        turn = look(launch, Snapshot(namespace, key, pods, objects, events, nodes), now)
+        driver = holder_of(leases.get(name_of(record.obj)), now)
+        status = status_of(turn, turn.findings or turn.launch.findings, driver)
+        statuses.append(replace(status, racks=()))
+    return statuses
+
+
+def _nodes(api: Api, pods: Iterable[Obj]) -> dict[str, Node] | None:
+    """Only a node can say that it is lost. Its pods are then unready, so most lists need none."""
+    if all(is_ready(pod) or is_finished(pod) or not node_of(pod) for pod in pods):
+        return None
+    return if_allowed(lambda: {n.name: n for n in api.collect(kinds.NODE, None, Node.parse)[0]})

@@ -1,0 +1,284 @@
+"""The checks that need the API server. They write nothing, and come before any object exists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from launcher.cluster.api import Api, path_of
+from launcher.cluster.failures import ApiError
+from launcher.diagnose.admission import QUOTA_REFUSAL, quota_amounts
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import (
+    annotations_of,
+    dig,
+    is_deleting,
+    labels_of,
+    merge,
+    name_of,
+    ref_of,
+)
+from launcher.reconcile.changes import next_attempt
+from launcher.render import names, objects
+from launcher.render.stack import Ranks
+from launcher.spec.pods import Secret, Volume
+from launcher.state.run import BASE, Launch
+from launcher.words import some
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+@dataclass(frozen=True)
+class Cleared:
+    priority: int
+    """What admission makes of the base gang's priority class."""
+    skipped: tuple[str, ...]
+    """A sentence about the checks that rights forbid, if any do."""
+
+
+def preflight(api: Api, seated: Launch, replaced: Launch | None = None) -> Cleared:
+    """Raises Refused with every problem found. `seated` is a preview's launch."""
+    launch, attempt = seated.copy(), next_attempt(replaced) if replaced else 0
+    launch.put(*(replace(gang, attempt=attempt) for gang in seated.gangs.values()))
+    for replica in seated.replicas.values():
+        if seat := replica.seat:
+            # A rack that an autoscaler is yet to bring has a description, not a label value.
+            rack = seat.rack and seat.rack.replace(" ", "-")
+            seat = replace(seat, rack=rack)
+            launch.put(replace(replica, stage="released", seat=seat, attempt=attempt))
+    priorities: list[int] = []
+    checks = dict(_checks(api, launch, priorities))
+
+    def run(what: str) -> Finding | str | None:
+        try:
+            return checks[what]()
+        except ApiError as error:
+            if error.code == "forbidden":
+                return what
+            raise
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(run, checks))
+    if findings := {r.cause: r for r in results if isinstance(r, Finding)}:
+        raise Refused(findings=findings.values())
+    skipped = [result for result in results if isinstance(result, str)]
+    note = f"Skipped for lack of rights: the check of {some(skipped, 6)}."
+    return Cleared(max(priorities, default=0), (note,) if skipped else ())
+
+
+def _checks(
+    api: Api, launch: Launch, priorities: list[int]
+) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
+    yield "applied manifests", partial(_check_not_applied, api, launch)
+    for shape in launch.shapes.values():
+        secrets = [secret for secret in shape.settings.secrets if isinstance(secret, Secret)]
+        for secret in (*secrets, *(Secret(name=name) for name in shape.settings.pull_secrets)):
+            what = f"secret {secret.name}" + (f" key {secret.key}" if secret.key else "")
+            yield what, partial(_check_secret, api, launch.namespace, secret)
+    for volume in objects.volumes_of(launch).values():
+        yield f"volume {volume.claim}", partial(_check_volume, api, launch, volume)
+    members = launch.members()
+    for role in launch.shapes:
+        if replica := next(
+            (r for r in launch.replicas.values() if r.role == role and r.seat), None
+        ):
+            view = objects.gang_view(launch, launch.gangs[replica.gang], members[replica.gang])
+            template = view.template(replica, Ranks("leader"))
+            yield f"{role} pods", partial(_check_pod, api, launch, role, template, priorities)
+    base = objects.gang_objects(objects.gang_view(launch, launch.gangs[BASE], members[BASE]))
+    first = {
+        obj["kind"]: obj
+        for obj in reversed([*objects.domains(launch), *base.first, *base.workloads[:1]])
+    }
+    yield "names", partial(_check_names, api, launch)
+    for obj in (*objects.supporting(launch), *first.values()):
+        yield ref_of(obj), partial(_check_object, api, launch, obj)
+    for claim in objects.volume_claims(launch):
+        yield ref_of(claim), partial(_check_claim, api, launch, claim)
+
+
+def _check_not_applied(api: Api, launch: Launch) -> Finding | None:
+    """Their labels are the run's, so its Services would send requests to their pods."""
+    for kind in (kinds.SERVICE, kinds.POD):
+        for obj in api.list(kind, launch.namespace, labels=f"{labels.KEY}={launch.key}"):
+            if names.is_rendered(obj) and not is_deleting(obj):
+                return _applied(obj)
+    return None
+
+
+def _check_names(api: Api, launch: Launch) -> Finding | None:
+    """Only one object of each kind gets a dry run, and any of them can be in someone's way."""
+    wanted: dict[Kind, set[str]] = {}
+    for name, members in launch.members().items():
+        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+        for obj in (*gang.first, *gang.workloads):
+            wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
+    for kind, ours in wanted.items():
+        for other in api.list(kind, launch.namespace, labels=f"{labels.KEY}!={launch.key}"):
+            if name_of(other) in ours:
+                return name_taken(api, other, launch.key)
+    return None
+
+
+def _applied(obj: Obj) -> Finding:
+    return Finding(
+        "name-taken",
+        f"{ref_of(obj)} was applied from the output of `launcher render`, so it is not launcher's "
+        "to change.",
+        "Delete those manifests with kubectl, or give the workload another name.",
+        False,
+    )
+
+
+def _check_secret(api: Api, namespace: str, secret: Secret) -> Finding | None:
+    accept = "application/json" if secret.key else _METADATA_ONLY
+    try:
+        found = api.request("GET", path_of(kinds.SECRET, namespace, secret.name), accept=accept)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        cause = f"Secret {secret.name} does not exist in namespace {namespace}."
+        return Finding("missing-secret", cause, "Create it, or correct its name.", False)
+    if secret.key and secret.key not in (keys := found.get("data") or {}):
+        cause = f"Secret {secret.name} has no key {secret.key}; it has {some(keys, 6) or 'none'}."
+        return Finding("missing-secret", cause, "Add the key, or correct its name.", False)
+    return None
+
+
+def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
+    claim = api.get(kinds.VOLUME_CLAIM, volume.claim, launch.namespace)
+    if claim is None and not volume.size:
+        return Finding(
+            "missing-volume",
+            f"Volume claim {volume.claim} does not exist in namespace {launch.namespace}.",
+            "Create it, or give the Volume a `size` so that launcher does.",
+            False,
+        )
+    if claim and is_deleting(claim):
+        return Finding(
+            "missing-volume",
+            f"Volume claim {volume.claim} is being deleted, so no new pod can mount it.",
+            "Use another claim, or submit again once it has gone"
+            + ("." if volume.size else " and has been made anew."),
+            False,
+        )
+    modes = dig(claim, "spec", "accessModes", default=[volume.access_mode])
+    users = [
+        s
+        for s in launch.shapes.values()
+        if any(v.claim == volume.claim for v in s.settings.volumes)
+    ]
+    pods = sum(shape.pods * shape.replicas for shape in users)
+    if pods > 1 and not {"ReadWriteMany", "ReadOnlyMany"} & set(modes):
+        return Finding(
+            "volume-access-mode",
+            f"Volume claim {volume.claim} is {some(modes)}, which one node can mount, "
+            f"but {pods} pods use it.",
+            "Use a ReadWriteMany or ReadOnlyMany claim.",
+            False,
+        )
+    if claim is not None:
+        return None
+    classes = api.list(kinds.STORAGE_CLASS)
+    defaults = [c for c in classes if annotations_of(c).get(_DEFAULT_CLASS) == "true"]
+    if any(name_of(c) == volume.storage_class for c in classes) or (
+        defaults and not volume.storage_class
+    ):
+        return None
+    lack = (
+        f"no storage class {volume.storage_class}"
+        if volume.storage_class
+        else "no default storage class"
+    )
+    return Finding(
+        "missing-storage-class",
+        f"Volume claim {volume.claim} cannot be made: the cluster has {lack}.",
+        f"Set `storage_class` to one of: {some(map(name_of, classes), 8) or '(there are none)'}.",
+        False,
+    )
+
+
+def _check_pod(
+    api: Api, launch: Launch, role: str, template: Obj, priorities: list[int]
+) -> Finding | None:
+    pod = kinds.POD.new("", launch.namespace, **template)
+    pod = merge(pod, {"metadata": {"generateName": f"{launch.name}-{role}-"}})
+    ours = {name_of(o) for o in objects.supporting(launch) if Kind.of(o) == kinds.SERVICE_ACCOUNT}
+    if pod["spec"].get("serviceAccountName") in ours:
+        pod = merge(pod, {"spec": {"serviceAccountName": None}})  # it does not exist yet
+    try:
+        priorities.append(api.create(pod, dry_run=True)["spec"].get("priority", 0))
+    except ApiError as error:
+        return _refusal(f"A {role} pod", error, launch)
+    return None
+
+
+def _check_object(api: Api, launch: Launch, obj: Obj) -> Finding | None:
+    try:
+        api.create(obj, dry_run=True)
+    except ApiError as error:
+        if error.code == "forbidden":
+            return admission_refused(ref_of(obj), error)
+        if error.status == 409:
+            return name_taken(api, obj, launch.key)
+        if error.status == 404 and obj["kind"] == kinds.ROLE_BINDING.name:
+            return None  # its Role does not exist yet
+        return _refusal(ref_of(obj), error, launch)
+    return None
+
+
+def _check_claim(api: Api, launch: Launch, claim: Obj) -> Finding | None:
+    exists = api.get(kinds.VOLUME_CLAIM, name_of(claim), launch.namespace)
+    return None if exists else _check_object(api, launch, claim)
+
+
+def _refusal(what: str, error: ApiError, launch: Launch) -> Finding | None:
+    if error.retryable or error.code in ("forbidden", "unauthorized") or not error.status:
+        raise error
+    if over := over_quota(what, error):
+        return None if over.waiting_helps else over
+    if "podgroup" in str(error).lower().partition("denied")[2]:
+        return None  # a gang scheduler's group is yet to be made
+    if error.status == 404 and "namespaces" in str(error):
+        cause = f"Namespace {launch.namespace} does not exist."
+        return Finding("admission-refused", cause, "Create it, or choose another with -n.", False)
+    return admission_refused(what, error)
+
+
+def over_quota(what: str, error: ApiError) -> Finding | None:
+    if not (found := QUOTA_REFUSAL.search(str(error).rstrip("."))):
+        return None
+    quota, requested, used, limited = found.groups()
+    asked, limits = quota_amounts(requested), quota_amounts(limited)
+    cause = f"{what} needs {requested}, but quota {quota} allows {limited}"
+    if any(amount > limits.get(name, amount) for name, amount in asked.items()):
+        fix = "Ask for less, or have the quota raised."
+        return Finding("quota-exceeded", f"{cause} in all.", fix, False)
+    fix = "It starts when the namespace has room in its quota."
+    return Finding("quota-full", f"{cause}, and {used} is in use.", fix, True)
+
+
+def admission_refused(what: str, error: ApiError) -> Finding:
+    return Finding(
+        "admission-refused",
+        f"{what} is refused by the cluster: {str(error).rstrip('.')}.",
+        "" if error.code == "forbidden" else "Change the workload to suit, or ask an admin.",
+        False,
+    )
+
+
+def name_taken(api: Api, obj: Obj, key: str) -> Finding | None:
+    """After a 409: a finding, unless the object in the way is this run's own."""
+    other = api.get(Kind.of(obj), name_of(obj), obj["metadata"]["namespace"])
+    if other and names.is_rendered(other):
+        return _applied(other)
+    if other is None or labels_of(other).get(labels.KEY) == key:
+        return None
+    cause = f"{ref_of(obj)} already exists, and this run did not make it."
+    return Finding("name-taken", cause, "Give the workload another name.", False)

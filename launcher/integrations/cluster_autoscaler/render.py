@@ -1,0 +1,98 @@
+"""Cluster Autoscaler's ProvisioningRequest: all the nodes or none, with no pods and no quota."""
+
+from __future__ import annotations
+
+from launcher.diagnose.words import quote
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import condition, dig, holds, parse_time, ref_of
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.render.placeholder import request_labels, request_name, stand_in
+from launcher.render.provisioner import Route, Signal
+from launcher.state.run import CapacityRequest, Launch
+
+CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
+
+
+class ProvisioningRequests(Route):
+    name = "provisioning-request"
+    requires = (kinds.PROVISIONING_REQUEST,)
+    fallback = "placeholders"
+
+    def installed(self, survey: Survey) -> bool:
+        return super().installed(survey) and survey.autoscalers != ("karpenter",)
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return kinds.POD_TEMPLATE, kinds.PROVISIONING_REQUEST, kinds.JOB
+
+    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
+        named = {role: request_name(launch, request, role) for role in request.pods}
+        templates = [
+            kinds.POD_TEMPLATE.new(
+                name,
+                metadata={"labels": request_labels(request)},
+                template=stand_in(launch, request, role),
+            )
+            for role, name in named.items()
+        ]
+        pod_sets = [
+            {"podTemplateRef": {"name": name}, "count": request.pods[role]}
+            for role, name in named.items()
+        ]
+        # Templates first: a request that misses one fails for good.
+        return [
+            *templates,
+            kinds.PROVISIONING_REQUEST.new(
+                request_name(launch, request),
+                metadata={"labels": request_labels(request)},
+                spec={"provisioningClassName": CLASS, "podSets": pod_sets},
+            ),
+        ]
+
+    def signal(
+        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> Signal:
+        live = snapshot.find(kinds.PROVISIONING_REQUEST, request_name(launch, request))
+        if live is None:
+            return Signal("silent")
+        if not dig(live, "status", "conditions"):
+            # The CRD alone does nothing: the autoscaler needs a flag that is off by default.
+            patience = launch.workload.timing.gang_grace
+            return Signal("ignored" if now >= request.asked + patience else "silent")
+        count = sum(request.pods.values())
+        provisioned = condition(live, "Provisioned")
+        for kind in ("Failed", "CapacityRevoked"):
+            if holds(live, kind):
+                return Signal("retry", _not_found(live, condition(live, kind), count))
+        if provisioned.get("status") == "False":
+            return Signal("retry", _not_found(live, provisioned, count))
+        if provisioned.get("status") != "True":
+            return Signal("silent")
+        # This says that the cloud took the order. An expired booking cancels no node.
+        coming = Finding(
+            "nodes-coming",
+            f"Cluster Autoscaler has ordered nodes for {count} pods; they are on the way.",
+            "Wait. GPU nodes often take 10 to 15 minutes to join.",
+            True,
+            (_evidence(live, provisioned),),
+        )
+        return Signal("coming", coming, parse_time(provisioned.get("lastTransitionTime")))
+
+
+def _not_found(live: Obj, said: Obj, count: int) -> Finding:
+    return Finding(
+        "capacity-not-found",
+        f"Cluster Autoscaler could not get nodes for all {count} pods at once: its node groups "
+        "are out of stock, backing off, at their limit or of the wrong kind.",
+        'Try again later. With autoscaler="placeholders" it says which of these it is.',
+        True,
+        (_evidence(live, said),),
+    )
+
+
+def _evidence(live: Obj, said: Obj) -> Evidence:
+    detail = f"{said['type']}={said['status']} {said.get('reason')}: {said.get('message')}"
+    return Evidence(ref_of(live), quote(detail))

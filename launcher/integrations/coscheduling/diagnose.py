@@ -1,0 +1,48 @@
+"""Coscheduling rejects a whole gang when one pod fits nowhere, and most of it are bystanders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from launcher.diagnose import gangs
+from launcher.diagnose.scene import Scene, verdict
+from launcher.findings import Finding
+from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig
+from launcher.kube.snapshot import Snapshot
+
+KINDS = (COSCHEDULING_GROUP,)
+
+_BYSTANDER = ("optimistic rejection", "rejection in Unreserve", "rejected due to timeout")
+_NOT_TRIED = ("pre-filter pod", "failed recently", "PodGroup not found")
+# The general rules for volumes and claims know more about these.
+_NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
+
+
+def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
+    scene = Scene(snapshot, now)
+    for gang in gangs.gangs_in(scene, "Coscheduling", COSCHEDULING_GROUP, _group_of):
+        if finding := (
+            gangs.missing_group(scene, gang, COSCHEDULING_GROUP)
+            or gangs.incomplete(scene, gang)
+            or _no_room(scene, gang)
+        ):
+            yield finding
+
+
+def _group_of(pod: Obj) -> str | None:
+    name: str | None = dig(pod, "metadata", "labels", COSCHEDULING_GROUP_LABEL)
+    return name
+
+
+def _no_room(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    tried = [pod for pod in gang.waiting if verdict(pod) and not _says(pod, _NOT_TRIED)]
+    if not tried or not gangs.is_whole(gang) or any(_says(pod, _NOT_ROOM) for pod in tried):
+        return None
+    culprit = next((pod for pod in tried if not _says(pod, _BYSTANDER)), None)
+    return gangs.no_room(scene, gang, culprit, one_rack=False)
+
+
+def _says(pod: Obj, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in verdict(pod) for phrase in phrases)

@@ -1,0 +1,51 @@
+"""The Coscheduling plugin of scheduler-plugins: a PodGroup for each gang, and no queues."""
+
+from __future__ import annotations
+
+import math
+
+from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.kube.kinds import Kind, Obj
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.render import names
+from launcher.render.stack import GangView, Ranks, Scheduler, Setup
+from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import Replica
+
+_CHART_NAME = "scheduler-plugins-scheduler"
+
+
+class Coscheduling(Scheduler):
+    name = "coscheduling"
+    requires = (COSCHEDULING_GROUP,)
+
+    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+        # Nothing in the API tells which scheduler has the plugin, and pods sent to a name that
+        # nobody serves wait in silence.
+        return workload.scheduler_name is not None
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(workload)}.",))
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return (COSCHEDULING_GROUP,)
+
+    def gang_objects(self, view: GangView) -> list[Obj]:
+        spec = {
+            "minMember": view.launch.pod_count(view.members),
+            # The chart's 10 seconds are too few for a large gang to find all its nodes.
+            "scheduleTimeoutSeconds": max(math.ceil(view.launch.workload.timing.gang_grace), 60),
+        }
+        return [COSCHEDULING_GROUP.new(names.of_gang(view.launch, view.gang), spec=spec)]
+
+    def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
+        group = names.of_gang(view.launch, view.gang)
+        return {
+            "metadata": {"labels": {COSCHEDULING_GROUP_LABEL: group}},
+            "spec": {"schedulerName": _scheduler_name(view.launch.workload)},
+        }
+
+
+def _scheduler_name(workload: AnyWorkload) -> str:
+    return workload.scheduler_name or _CHART_NAME

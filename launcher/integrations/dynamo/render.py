@@ -1,0 +1,225 @@
+"""NVIDIA Dynamo's operator, on Grove: one DynamoGraphDeployment for the whole run.
+
+Each replica is a component of its own, so that it has its own rack and domain, and is in Grove's
+base gang on every operator version.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+
+from launcher.findings import Finding
+from launcher.integrations.grove import render as grove
+from launcher.kube import operators
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import dig, labels_of, merge
+from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
+from launcher.kube.resources import GPU
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.plan.roles import Shape, shapes_of
+from launcher.render import names
+from launcher.render import operators as common
+from launcher.render.stack import GangView, Ranks, Runtime, Setup
+from launcher.spec.template import CONTAINER, main_container
+from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.state.run import Launch, Replica
+
+_API = "dynamo.version"
+MAX_COMPONENTS = 25
+_RANK = "LAUNCHER_NODE_RANK"
+VERSION_ANNOTATION = "dynamo-runtime-version"
+"""The annotation by which users give the version of an image whose tag does not."""
+_VERSIONED_IMAGE = re.compile(r":v?\d+\.\d+\.\d+[^:/]*(@.*)?$")
+
+
+class Dynamo(Runtime):
+    name = "dynamo"
+    runs = ("Disaggregated",)
+    requires = (DYNAMO_BETA, DYNAMO_ALPHA)
+    heals = True
+    launches_mpi = True
+    brings_discovery = True
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        assert isinstance(workload, Disaggregated)
+        kind = DYNAMO_BETA if survey.offline or DYNAMO_BETA in survey.served else DYNAMO_ALPHA
+        shapes = [s for s in shapes_of(workload, choices).values() if s.role in workload.roles]
+        notes = [
+            f"One DynamoGraphDeployment ({kind.api_version}) holds the run, so every replica is "
+            "in the base gang."
+        ]
+        if unversioned := [shape.role for shape in shapes if not _has_version(shape)]:
+            notes.append(
+                f"The image of {unversioned[0]} has no tag like 1.2.3, which newer Dynamo "
+                "operators refuse unless you set "
+                f'annotations={{"{VERSION_ANNOTATION}": "1.2.3"}}.'
+            )
+        return Setup(
+            options={_API: kind.api_version},
+            notes=tuple(notes),
+            single_gang=True,
+            refusals=(*_refusals(workload, shapes, survey), *grove.pod_spec_refusals(shapes)),
+        )
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return (_kind(choices),)
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        return operators.POD_CLIQUE_SET, *grove.CHILDREN
+
+    def whole_gangs(self, launch: Launch) -> bool:
+        return True
+
+    def objects(self, view: GangView) -> list[Obj]:
+        launch = view.launch
+        assert isinstance(launch.workload, Disaggregated)
+        if not all(replica.has_pods for replica in view.members):
+            return []
+        # Past this the operator would shorten the name itself, and the leaders' addresses with it.
+        limit = operators.GROVE_NAME_LIMIT - max(_name_cost(launch, r) for r in view.members)
+        name, kind = names.of_gang(launch, view.gang, limit), _kind(launch.choices)
+        components = [_component(view, name, replica) for replica in view.members]
+        spec: Obj = {"backendFramework": launch.workload.engine}
+        if kind == DYNAMO_BETA:
+            spec["components"] = components
+            if launch.workload.priority_class:
+                spec["priorityClassName"] = launch.workload.priority_class
+        else:
+            spec["services"] = {c["name"]: _alpha_service(c) for c in components}
+        return [kind.new(name, spec=spec)]
+
+    def leader_labels(self) -> dict[str, str]:
+        return {}  # the endpoint is the frontend, whose replicas are one pod each
+
+    def rank(self, launch: Launch, pod: Obj) -> int:
+        is_worker = labels_of(pod).get(operators.GROVE_CLIQUE, "").endswith("-wkr")
+        return grove.index_in_clique(pod) + 1 if is_worker else 0
+
+
+def _kind(choices: Choices) -> Kind:
+    return DYNAMO_ALPHA if choices.options.get(_API) == DYNAMO_ALPHA.api_version else DYNAMO_BETA
+
+
+def _has_version(shape: Shape) -> bool:
+    template = shape.patched(shape.template(), leader=True)
+    tagged = _VERSIONED_IMAGE.search(main_container(template).get("image", ""))
+    return bool(tagged or dig(template, "metadata", "annotations", VERSION_ANNOTATION))
+
+
+def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> Iterator[Finding]:
+    elsewhere = 'use runtime="grove", "lws" or "native".'
+    if not workload.engine:
+        yield common.unsupported(
+            "Dynamo's operator runs only Dynamo's engines, and the workload names none.",
+            f"Set `engine`, or {elsewhere}",
+        )
+    if not survey.offline and operators.POD_CLIQUE_SET not in survey.served:
+        yield common.unsupported(
+            "launcher supports Dynamo's operator only on Grove, which this cluster does not have.",
+            'Have Grove installed, or use runtime="lws" or "native".',
+        )
+    if (replicas := sum(shape.replicas for shape in shapes)) > MAX_COMPONENTS:
+        yield common.unsupported(
+            f"Each of the {replicas} replicas would be a component, and a DynamoGraphDeployment "
+            f"takes {MAX_COMPONENTS}.",
+            f"Split the run, or {elsewhere}",
+        )
+    accounts = {spec.get("serviceAccountName") for shape in shapes for spec in shape.pod_specs}
+    if workload.name and workload.name in accounts:
+        yield common.unsupported(
+            f"Grove would take over the service account {workload.name}, as it has the run's name.",
+            "Give the workload another name.",
+        )
+    for shape in (shape for shape in shapes if shape.pods > 1):
+        if shape.role == "frontend" or "frontend" not in workload.roles:
+            yield common.unsupported(
+                "Under Dynamo's operator, replicas of several nodes are reached through a "
+                "frontend of one node.",
+                f"Give the workload such a frontend, or {elsewhere}",
+            )
+        if len(shape.pod_specs) > 1 or (shape.spec and shape.spec.leader_patch):
+            yield common.unsupported(
+                f"Dynamo's operator makes all pods of {shape.role} from one template, so "
+                "`leader_patch` cannot apply.",
+                f"Take it out, or {elsewhere}",
+            )
+        if _RANK in json.dumps([shape.pod_specs, shape.settings.files]):
+            yield common.unsupported(
+                f"{shape.role} uses {_RANK}, but Dynamo's operator gives a rank only to the "
+                "engine's own flags.",
+                f"Leave the multi-node flags to the operator, or {elsewhere}",
+            )
+
+
+def _component_name(launch: Launch, replica: Replica) -> str:
+    return replica.role if launch.shapes[replica.role].replicas == 1 else replica.name
+
+
+def _name_cost(launch: Launch, replica: Replica) -> int:
+    """A replica of several nodes becomes the group `NAME` with the cliques `NAME-ldr`, `-wkr`."""
+    name = _component_name(launch, replica)
+    return len(f"{name}{name}-ldr" if launch.shapes[replica.role].pods > 1 else name)
+
+
+def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
+    name = _component_name(view.launch, replica)
+    nodes = view.launch.shapes[replica.role].pods
+    clique = f"{name}-0-{name}-ldr" if nodes > 1 else name
+    address = f"{deployment}-0-{clique}-0.{deployment}-0"
+    template = view.template(replica, Ranks(address, engine_flags=False))
+    component: Obj = {"name": name, "type": replica.role, "replicas": 1}
+    if nodes > 1:
+        component["multinode"] = {"nodeCount": nodes}
+        # All ranks share this template, so any one value would be wrong for the others.
+        no_rank = {"name": CONTAINER, "env": [{"name": _RANK, "$patch": "delete"}]}
+        template = merge(template, {"spec": {"containers": [no_rank]}})
+    if any(m["mountPath"] == "/dev/shm" for m in main_container(template).get("volumeMounts", ())):
+        component["sharedMemorySize"] = "0"  # or the operator puts its own 8Gi there instead
+    if version := dig(template, "metadata", "annotations", VERSION_ANNOTATION):
+        component["runtimeVersionOverride"] = version
+    return component | {
+        "podTemplate": _with_args(template) if replica.role == "frontend" else template
+    }
+
+
+def _with_args(template: Obj) -> Obj:
+    """The operator gives a frontend with no `args` `-m dynamo.frontend`, whatever its command."""
+    main = main_container(template)
+    if main.get("args") or not (words := main.get("command")):
+        return template
+    program, *args = words if len(words) > 1 else ["env", *words]
+    changes = {"name": CONTAINER, "command": [program], "args": args}
+    return merge(template, {"spec": {"containers": [changes]}})
+
+
+def _alpha_service(component: Obj) -> Obj:
+    """The same component in v1alpha1, which spreads a pod template over several fields."""
+    template, role = component["podTemplate"], component["type"]
+    main = dict(main_container(template))
+    resources = main.pop("resources", {})
+    sidecars = [c for c in template["spec"]["containers"] if c["name"] != main["name"]]
+    service: Obj = {
+        "componentType": "frontend" if role == "frontend" else "worker",
+        "subComponentType": None if role == "frontend" else role,
+        "replicas": 1,
+        "multinode": component.get("multinode"),
+        "runtimeVersionOverride": component.get("runtimeVersionOverride"),
+        "sharedMemory": {"disabled": True} if "sharedMemorySize" in component else None,
+        "resources": {
+            key: value if key == "claims" else _alpha_amounts(value)
+            for key, value in resources.items()
+        },
+        "extraPodMetadata": template["metadata"],
+        "extraPodSpec": template["spec"] | {"containers": sidecars, "mainContainer": main},
+    }
+    return {key: value for key, value in service.items() if value}
+
+
+def _alpha_amounts(amounts: Obj) -> Obj:
+    own_field = {"cpu": "cpu", "memory": "memory", GPU: "gpu"}
+    known = {own_field[name]: str(amount) for name, amount in amounts.items() if name in own_field}
+    custom = {name: str(amount) for name, amount in amounts.items() if name not in own_field}
+    return {**known, **({"custom": custom} if custom else {})}

@@ -1,0 +1,144 @@
+"""Grove: why its gate stays on, and the errors that it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.diagnose import operators
+from launcher.diagnose.claims import by_template, template_of
+from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
+from launcher.diagnose.words import duration, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, labels_of, name_of, ref_of
+from launcher.kube.operators import (
+    GROVE_BASE_GANG,
+    GROVE_CLIQUE,
+    GROVE_GANG,
+    GROVE_GATE,
+    POD_CLIQUE,
+    POD_CLIQUE_SET,
+    POD_GANG,
+    SCALING_GROUP,
+)
+from launcher.kube.pods import gates_of, is_ready, node_of
+from launcher.kube.snapshot import Snapshot
+from launcher.words import count
+
+KINDS = (POD_CLIQUE_SET, SCALING_GROUP, POD_CLIQUE, POD_GANG)
+
+# Grove lifts a gate as soon as it may, and mends what is missing at a resync every 3 minutes.
+_LIFTS_WITHIN = 5.0
+_MENDS_WITHIN = 200.0
+_LONGEST_CLIQUE_NAME = 57
+
+
+def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
+    if not any(map(snapshot.all, KINDS)):
+        return
+    scene = Scene(snapshot, now)
+    sets = operators.live(scene, POD_CLIQUE_SET)
+    yield from operators.silent(scene, sets, "Grove's operator")
+    for obj in operators.live(scene, POD_CLIQUE_SET, SCALING_GROUP):
+        if errors := dig(obj, "status", "lastErrors"):
+            yield operators.error(obj, "Grove's operator", errors[-1].get("description", ""))
+    for rule in (_long_names, _missing_gangs, _held_for_base):
+        gated = [pod for pod in scene.gated if GROVE_GATE in gates_of(pod)]
+        for finding in rule(scene, gated):
+            scene.explained.update(finding.subjects)
+            yield finding
+
+
+def _long_names(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+    for name, pods in grouped(gated, lambda pod: labels_of(pod).get(GROVE_CLIQUE)).items():
+        is_first_in_line = GROVE_BASE_GANG not in labels_of(pods[0])
+        patience = 6 * _LIFTS_WITHIN if is_first_in_line else _MENDS_WITHIN
+        if len(name) > _LONGEST_CLIQUE_NAME and min(map(scene.age, pods)) >= patience:
+            yield Finding(
+                "name-too-long",
+                f"The gate {GROVE_GATE} stays on {who(pods)}: the PodClique name {name} has "
+                f"{len(name)} characters, and some Grove versions never lift it above "
+                f"{_LONGEST_CLIQUE_NAME}.",
+                "Make the set again with a shorter set, group or clique name.",
+                False,
+                (Evidence(f"{POD_CLIQUE.name}/{name}", f"{len(name)} characters"),),
+                refs(pods),
+            )
+
+
+def _missing_gangs(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+    # Grove makes a PodGang only once all its pods exist, so a refused pod is the cause.
+    refused = any(scene.last_event(c, "PodCreateFailed") for c in scene.snapshot.all(POD_CLIQUE))
+    if refused or POD_GANG not in scene.snapshot.objects:
+        return
+    present = set(map(name_of, scene.snapshot.all(POD_GANG)))
+
+    def missing(pod: Obj) -> str | None:
+        needed = (labels_of(pod).get(key) for key in (GROVE_BASE_GANG, GROVE_GANG))
+        return next((name for name in needed if name and name not in present), None)
+
+    for name, pods in grouped(gated, missing).items():
+        if (age := max(map(scene.age, pods))) >= _MENDS_WITHIN:
+            yield Finding(
+                "gang-missing",
+                f"Grove's gate {GROVE_GATE} has held {who(pods)} for {duration(age)}: it waits "
+                f"for the PodGang {name}, which Grove has not made.",
+                "Ask for the log of Grove's operator. Deleting the PodCliqueSet and making it "
+                "again at its full size also makes its gangs.",
+                False,
+                (Evidence(f"{POD_GANG.name}/{name}", "does not exist"),),
+                refs(pods),
+            )
+
+
+def _held_for_base(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+    """Scaled gangs whose base gang is scheduled: only a Grove that waits for Ready holds those."""
+    gangs = grouped(scene.live, lambda pod: labels_of(pod).get(GROVE_GANG))
+    for name, held in grouped(gated, lambda pod: labels_of(pod).get(GROVE_BASE_GANG)).items():
+        base = gangs.get(name, [])
+        if not base or not all(map(node_of, base)) or all(map(is_ready, base)):
+            continue
+        since = min(scene.now - max(map(scheduled_at, base)), *map(scene.age, held))
+        if since < _LIFTS_WITHIN:
+            continue
+        evidence = (
+            Evidence(f"{POD_GANG.name}/{name}", f"{count(len(base), 'pod')} bound, not all Ready"),
+            Evidence(ref_of(held[0]), f"SchedulingGated by {GROVE_GATE}"),
+        )
+        if domain := _barrier_between(scene, base, held):
+            nodes = dig(domain, "spec", "numNodes")
+            yield Finding(
+                "wait-cycle",
+                f"Grove's gate holds {count(len(held), 'pod')} until the base gang {name} is "
+                f"Ready. The base gang cannot start until {nodes} nodes have joined the "
+                f"ComputeDomain {name_of(domain)}, and the domain waits for the gated pods.",
+                "Upgrade Grove to v0.1.0-alpha.2 or later, which lifts the gate once the base gang "
+                "is scheduled, or set each scaling group's minAvailable to its replicas.",
+                # launcher has Grove gate pods only in an elastic domain, which is just slow.
+                is_launched(base[0]),
+                (Evidence(ref_of(domain), f"numNodes {nodes}"), *evidence),
+                refs([*held, *base]),
+            )
+        else:
+            yield Finding(
+                "start-order",
+                f"Grove's gate holds {who(held)} though the base gang {name} is scheduled. "
+                "Early Grove waits until it is Ready.",
+                "Wait for the base gang, or upgrade Grove to v0.1.0-alpha.2 or later.",
+                True,
+                evidence,
+                refs(held),
+            )
+
+
+def _barrier_between(scene: Scene, base: list[Obj], held: list[Obj]) -> Obj | None:
+    """A domain that both claim, and that has let none of the base gang's pods start."""
+    bound, gated = by_template(base), by_template(held)
+    for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
+        members = bound.get(template_of(domain), []) if template_of(domain) in gated else []
+        short = dig(domain, "spec", "numNodes", default=0) > len(members)
+        if members and short and at_barrier(scene, domain, members):
+            return domain
+    return None

@@ -1,0 +1,149 @@
+"""Grove: one PodCliqueSet for each gang, created pinned when the gang is released.
+
+Each set is one Grove base gang of whole replicas. It has no scaling groups, so it never meets
+Grove's rule for releasing scaled gangs, which differs between versions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from launcher.findings import Finding
+from launcher.kube import operators
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.operators import POD_CLIQUE_SET
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.plan.roles import Shape, shapes_of
+from launcher.render import names
+from launcher.render import operators as common
+from launcher.render.stack import GangView, Ranks, Runtime, Setup
+from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import Launch, Replica
+
+CHILDREN = (operators.POD_CLIQUE, operators.POD_GANG)
+
+_INDEX_LABEL = "grove.index-label"
+_INDEX_FIELD = f"metadata.labels['{operators.GROVE_POD_INDEX}']"
+# Each clique holds a whole pod spec, and etcd takes objects of up to 1.5 MB.
+_MAX_CLIQUES = 144
+
+
+class Grove(Runtime):
+    name = "grove"
+    runs = ("Disaggregated",)
+    requires = (POD_CLIQUE_SET,)
+    heals = True
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        # Pods carry their index as a label from alpha.8 on; this kind came in alpha.9.
+        indexed = survey.offline or operators.TOPOLOGY_BINDING in survey.served
+        single_gang = choices.barrier and choices.nvlink == "rack"
+        shapes = shapes_of(workload, choices).values()
+        refusals = list(pod_spec_refusals(shapes))
+        cliques = sum(
+            len(_runs(workload, s, indexed)) * (s.replicas if single_gang else s.base_replicas)
+            for s in shapes
+        )
+        if cliques > _MAX_CLIQUES:
+            refusals.append(
+                common.unsupported(
+                    f"The base gang needs {cliques} cliques, and one PodCliqueSet has room for "
+                    f"about {_MAX_CLIQUES}.",
+                    'Split the run, or use runtime="lws" or "native".',
+                )
+            )
+        note = (
+            "Every replica is in the base gang: a barrier-mode domain starts no pod until all "
+            "have joined, and early Grove holds scaled gangs until the base gang is Ready."
+        )
+        return Setup(
+            options={_INDEX_LABEL: "true"} if indexed else {},
+            notes=(note,) if single_gang else (),
+            single_gang=single_gang,
+            refusals=tuple(refusals),
+        )
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return (POD_CLIQUE_SET,)
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        return CHILDREN
+
+    def whole_gangs(self, launch: Launch) -> bool:
+        return True
+
+    def objects(self, view: GangView) -> list[Obj]:
+        launch, gang = view.launch, view.gang
+        if not all(replica.has_pods for replica in view.members):
+            return []
+        indexed = _INDEX_LABEL in launch.choices.options
+        parts = [
+            (replica, ranks)
+            for replica in view.members
+            for ranks in _runs(launch.workload, launch.shapes[replica.role], indexed)
+        ]
+        longest = max(len(_clique_name(replica, ranks.start)) for replica, ranks in parts)
+        # Never the run's bare name: Grove takes over the ServiceAccount that has the set's name.
+        suffix = f"{gang.name}-r{gang.attempt}" if gang.attempt else gang.name
+        name = names.fit(launch.name, suffix, operators.GROVE_NAME_LIMIT - longest)
+        cliques = [_clique(view, name, replica, ranks) for replica, ranks in parts]
+        template: Obj = {"cliques": cliques}
+        first = cliques[0]["spec"]["podSpec"]
+        if priority := launch.workload.priority_class or first.get("priorityClassName"):
+            template["priorityClassName"] = priority
+        return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
+
+    def leader_labels(self) -> dict[str, str]:
+        return {common.FIRST_RANK: "0"}
+
+    def rank(self, launch: Launch, pod: Obj) -> int:
+        return common.first_rank(pod) + index_in_clique(pod)
+
+
+def index_in_clique(pod: Obj) -> int:
+    """Every Grove release puts it at the end of the hostname."""
+    index = pod["spec"].get("hostname", "").rpartition("-")[2]
+    return int(index) if index.isdecimal() else 0
+
+
+def pod_spec_refusals(shapes: Iterable[Shape]) -> Iterator[Finding]:
+    for field, fate in (
+        ("schedulingGates", "discards"),
+        ("topologySpreadConstraints", "refuses"),
+        ("nodeName", "refuses"),
+    ):
+        for role in common.roles_that_set(field, shapes):
+            yield common.unsupported(
+                f"Grove {fate} `{field}`, which the pod patch of {role} sets.",
+                'Take it out, or use runtime="lws" or "native".',
+            )
+
+
+def _runs(workload: AnyWorkload, shape: Shape, indexed: bool) -> list[range]:
+    """The ranks of each clique. Workers share one where they can work out their own rank."""
+    if shape.pods > 2 and indexed and common.has_command(workload, shape):
+        return [range(1), range(1, shape.pods)]
+    return [range(rank, rank + 1) for rank in range(shape.pods)]
+
+
+def _clique_name(replica: Replica, first: int) -> str:
+    return f"{replica.name}-w{first}" if first else replica.name
+
+
+def _clique(view: GangView, set_name: str, replica: Replica, ranks: range) -> Obj:
+    address = f"{set_name}-0-{replica.name}-0.{set_name}-0"
+    index = _INDEX_FIELD if len(ranks) > 1 else None
+    template = view.template(replica, Ranks(address, index, ranks.start, leader=ranks.start == 0))
+    metadata = common.from_rank(template, ranks.start)["metadata"]
+    name = _clique_name(replica, ranks.start)
+    return {
+        "name": name,
+        **{key: metadata[key] for key in ("labels", "annotations") if key in metadata},
+        "spec": {
+            "roleName": name,
+            "replicas": len(ranks),
+            "minAvailable": len(ranks),
+            "podSpec": template["spec"],
+        },
+    }

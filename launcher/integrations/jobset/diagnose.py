@@ -1,0 +1,76 @@
+"""JobSet: refused Jobs, exclusive placement, dependencies and failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.diagnose import operators
+from launcher.diagnose.admission import job_failed
+from launcher.diagnose.claims import by_template, template_of
+from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.scene import Scene, grouped, is_launched
+from launcher.diagnose.words import refs
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of, ref_of
+from launcher.kube.operators import JOB_SET, JOB_SET_EXCLUSIVE, JOB_SET_NAME
+from launcher.kube.snapshot import Snapshot
+
+KINDS = (JOB_SET, kinds.JOB)
+
+_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+
+
+def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
+    if not snapshot.all(JOB_SET):
+        return
+    scene = Scene(snapshot, now)
+    sets = operators.live(scene, JOB_SET)
+    yield from operators.silent(scene, sets, "The JobSet controller")
+    jobs = grouped(snapshot.all(kinds.JOB), lambda job: labels_of(job).get(JOB_SET_NAME))
+    for job_set in sets:
+        own = jobs.get(name_of(job_set), [])
+        if holds(job_set, "Failed"):
+            # A failed Job that is still there says more, and so do its pods.
+            if not is_launched(job_set) and not any(holds(job, "Failed") for job in own):
+                yield job_failed(job_set)
+            continue
+        made = grouped(own, lambda job: labels_of(job).get(_REPLICATED_JOB))
+        lacking = [
+            replicated
+            for replicated in dig(job_set, "spec", "replicatedJobs", default=())
+            if len(made.get(replicated["name"], ())) < replicated.get("replicas", 1)
+        ]
+        if lacking and not holds(job_set, "Completed"):
+            yield from operators.refused(scene, job_set, "Jobs", "JobCreationFailed")
+            yield from _cycles(scene, job_set, lacking)
+    repelled = filter(operators.is_repelled, scene.unbound)
+    for key, pods in grouped(repelled, lambda p: annotations_of(p).get(JOB_SET_EXCLUSIVE)).items():
+        rule = (
+            "JobSet's exclusive placement keeps a Job apart from all other JobSet Jobs of its "
+            "priority, in every namespace"
+        )
+        yield operators.shut_out(scene, pods, key, rule, "Job/")
+
+
+def _cycles(scene: Scene, job_set: Obj, lacking: list[Obj]) -> Iterator[Finding]:
+    """A Job that is not created until others run, which a domain holds until it has joined."""
+    claimants = by_template(scene.starting)
+    for later in (replicated for replicated in lacking if replicated.get("dependsOn")):
+        claims = by_template([later["template"]["spec"]["template"]])
+        for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
+            pods = claimants.get(template_of(domain), []) if template_of(domain) in claims else []
+            nodes = dig(domain, "spec", "numNodes", default=0)
+            if pods and nodes > len(pods) and at_barrier(scene, domain, pods):
+                first = later["dependsOn"][0]
+                yield Finding(
+                    "wait-cycle",
+                    f"{ref_of(job_set)} creates {later['name']} only once {first['name']} is "
+                    f"{first['status']}, which cannot start until {nodes} nodes have joined the "
+                    f"ComputeDomain {name_of(domain)}, those of {later['name']} among them.",
+                    "Remove `dependsOn`, or leave the later job out of the domain.",
+                    False,
+                    (Evidence(ref_of(domain), f"numNodes {nodes}, claimed by {len(pods)}"),),
+                    refs(pods),
+                )

@@ -1,0 +1,116 @@
+"""KAI Scheduler: queue limits, topology constraints and its pod grouper."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from launcher.diagnose import gangs
+from launcher.diagnose.scene import Scene, verdict
+from launcher.diagnose.words import event_evidence, quote, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube.gangs import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, name_of, ref_of
+from launcher.kube.snapshot import Snapshot
+from launcher.words import some
+
+KINDS = (KAI_GROUP, KAI_QUEUE)
+
+_GPUS = r"(\d{1,9}(?:\.\d{1,9})?) GPUs"
+_ASKED = re.compile(rf"[Ww]orkload requested {_GPUS}")
+_ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
+
+
+def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
+    scene = Scene(snapshot, now)
+    yield from _ungrouped(scene)
+    for gang in gangs.gangs_in(scene, "KAI", KAI_GROUP, _group_of):
+        if finding := (
+            gangs.missing_group(scene, gang, KAI_GROUP)
+            or _bad_queue(scene, gang)
+            or gangs.incomplete(scene, gang)
+            or _not_placed(scene, gang)
+        ):
+            yield finding
+
+
+def _group_of(pod: Obj) -> str | None:
+    name: str | None = dig(pod, "metadata", "annotations", KAI_GROUP_ANNOTATION)
+    return name
+
+
+def _queue_of(gang: gangs.Gang) -> str:
+    return str(dig(gang.group, "spec", "queue", default="of its own"))
+
+
+def _message(gang: gangs.Gang) -> str:
+    """A pod's verdict comes first: the group's is not cleared once it is out of date."""
+    conditions = dig(gang.group, "status", "schedulingConditions", default=())
+    stale = len(gang.waiting) < len(gang.pods)
+    said = [*map(verdict, gang.waiting), *(c.get("message") for c in conditions if not stale)]
+    return next(filter(None, said), "")
+
+
+def _ungrouped(scene: Scene) -> Iterator[Finding]:
+    warned = [
+        (pod, event)
+        for pod in scene.unbound
+        if not _group_of(pod) and (event := scene.last_event(pod, "PodGrouperWarning"))
+    ]
+    if warned and scene.age(warned[0][0]) >= gangs.SETTLES_WITHIN:
+        pods, event = [pod for pod, _ in warned], warned[0][1]
+        yield Finding(
+            "pod-group-missing",
+            f"KAI could not make a PodGroup for {who(pods)}: {quote(event.get('message', ''))}.",
+            "KAI groups pods by their top owner: give each owner at most one owner of its own.",
+            True,
+            (event_evidence(event),),
+            refs(pods),
+        )
+
+
+def _bad_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    if not gang.group:
+        return None
+    queue, queues = _queue_of(gang), scene.snapshot.all(KAI_QUEUE)
+    children = [name_of(each) for each in queues if dig(each, "spec", "parentQueue") == queue]
+    if children:
+        fault, fix = "is a parent of others, and only those run work", f"Use {some(children)}."
+    elif f"Queue '{queue}' does not exist" in _message(gang):
+        fault, fix = "does not exist", "Set the label kai.scheduler/queue to a queue that does."
+    else:
+        return None
+    evidence = (Evidence(ref_of(gang.group), f"spec.queue is {queue}"),)
+    cause = f"{gang.title} is in KAI queue {queue}, which {fault}."
+    return Finding("bad-queue", cause, fix, False, evidence, gang.subjects)
+
+
+def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    message = _message(gang)
+    if not message or not gangs.is_whole(gang):
+        return None
+    evidence = Evidence(f"PodGroup/{gang.name}", quote(message, 800))
+    if "Requested topology" in message and "does not exist" in message:
+        cause = f"KAI cannot place {gang.title}: {quote(message)}."
+        fix = "Set the annotation kai.scheduler/topology to a Topology that exists."
+        return Finding("queue-misconfigured", cause, fix, False, (evidence,), gang.subjects)
+    if "over quota" not in message and "allowable limit" not in message:
+        culprit = next(filter(verdict, gang.waiting), None)
+        one_rack = bool(dig(gang.group, "spec", "topologyConstraint", "requiredTopologyLevel"))
+        return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
+    asked, allowed = _ASKED.search(message), _ALLOWED.search(message)
+    if not (asked and allowed and float(asked[1]) > float(allowed[1])):
+        return gangs.queued(gang.title, _queue_of(gang), quote(message), evidence, gang.subjects)
+    firm = "Non-preemptible" in message
+    return Finding(
+        "queue-too-small",
+        f"{gang.title} needs {asked[1]} GPUs, but KAI queue {_queue_of(gang)} allows "
+        f"{'work that cannot be preempted ' if firm else ''}at most {allowed[1]}.",
+        "Use a priority class below 100, or a queue with more quota."
+        if firm
+        else "Use a larger queue, or have its limit raised.",
+        False,
+        (evidence,),
+        gang.subjects,
+    )

@@ -1,0 +1,129 @@
+"""KAI Scheduler. Its grouper makes the PodGroups, from a JobSet or from Grove's PodGangs."""
+
+from __future__ import annotations
+
+from launcher.findings import Finding
+from launcher.kube.gangs import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import dig, merge, name_of
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.plan.roles import TRAINER, shapes_of
+from launcher.render import queues as checks
+from launcher.render.stack import GangView, Ranks, Scheduler, Setup
+from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import Replica
+
+_QUEUE = "kai.queue"
+_TOPOLOGY = "kai.topology"
+
+
+class Kai(Scheduler):
+    name = "kai"
+    requires = (KAI_GROUP,)
+    reads = (KAI_QUEUE, KAI_TOPOLOGY)
+    queues = True
+    allows_owner = False
+
+    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+        # Run:ai serves the same PodGroups and Queues under another scheduler name.
+        if KAI_TOPOLOGY not in survey.served and not workload.scheduler_name:
+            return False
+        queues = checks.by_name(survey, KAI_QUEUE) or {}
+        return any(queue.get("status") for queue in queues.values())
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        queues = checks.by_name(survey, KAI_QUEUE)
+        usual = ["dynamo", "default-queue"] if choices.runtime == "dynamo" else ["default-queue"]
+        queue = checks.pick_queue(workload.queue, _leaves(queues or {}), usual)
+        topology = _rack_topology(workload, survey)
+        obstacle = checks.why_launcher_places(workload, choices)
+        if not _needs_one_rack(workload, choices):
+            obstacle = obstacle or "its rack constraint would cover a whole gang"
+        if topology is None:
+            obstacle = obstacle or f"no Topology was seen with the level {workload.topology_key}"
+        return Setup(
+            options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
+            notes=(
+                checks.queue_note("KAI", queue, survey, checked=queues is not None),
+                checks.placement_note("KAI", obstacle),
+                *checks.barrier_note(workload, choices),
+            ),
+            single_gang=checks.shares_barrier(choices),
+            places=not obstacle,
+            refusals=() if queues is None else _refusals(workload, choices, queue, queues),
+        )
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        return (KAI_GROUP,)
+
+    def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
+        return {
+            "metadata": {"labels": {KAI_QUEUE_LABEL: view.launch.choices.options[_QUEUE]}},
+            "spec": {"schedulerName": view.launch.workload.scheduler_name or "kai-scheduler"},
+        }
+
+    def adapt(self, view: GangView, obj: Obj) -> Obj:
+        workload, choices = view.launch.workload, view.launch.choices
+        queue = choices.options[_QUEUE]
+        metadata = {"labels": {KAI_QUEUE_LABEL: queue}}
+        if obj["kind"] == "DynamoGraphDeployment":
+            metadata["annotations"] = {"nvidia.com/kai-scheduler-queue": queue}
+        elif choices.placer == "scheduler":
+            metadata["annotations"] = {
+                "kai.scheduler/topology": choices.options[_TOPOLOGY],
+                "kai.scheduler/topology-required-placement": workload.topology_key,
+            }
+        return merge(obj, {"metadata": metadata})
+
+
+def _needs_one_rack(workload: AnyWorkload, choices: Choices) -> bool:
+    trainer = shapes_of(workload, choices).get(TRAINER)
+    return trainer is not None and (trainer.replicas == 1 or workload.placement == "one-rack")
+
+
+def _rack_topology(workload: AnyWorkload, survey: Survey) -> str | None:
+    for topology in survey.snapshot.all(KAI_TOPOLOGY):
+        if any(level["nodeLabel"] == workload.topology_key for level in topology["spec"]["levels"]):
+            return name_of(topology)
+    return None
+
+
+def _parent(queue: Obj) -> str | None:
+    parent: str | None = dig(queue, "spec", "parentQueue")
+    return parent
+
+
+def _lineage(name: str | None, queues: dict[str, Obj]) -> list[str]:
+    """A queue and its ancestors, the nearest first."""
+    line: list[str] = []
+    while name in queues and name not in line:
+        line.append(name)
+        name = _parent(queues[name])
+    return line
+
+
+def _leaves(queues: dict[str, Obj]) -> list[str]:
+    parents = set(map(_parent, queues.values()))
+    return [name for name in queues if name not in parents]
+
+
+def _refusals(
+    workload: AnyWorkload, choices: Choices, name: str, queues: dict[str, Obj]
+) -> tuple[Finding, ...]:
+    leaves = _leaves(queues)
+    if name not in queues:
+        return (checks.bad_queue(f"KAI has no queue named {name}.", leaves),)
+    if name not in leaves:
+        cause = f"KAI queue {name} is a parent of other queues, and only those run work."
+        below = [leaf for leaf in leaves if name in _lineage(leaf, queues)]
+        return (checks.bad_queue(cause, below),)
+    limits = [
+        (limit, queue)
+        for queue in _lineage(name, queues)
+        if (limit := dig(queues[queue], "spec", "resources", "gpu", "limit", default=-1)) >= 0
+    ]
+    if not limits:
+        return ()
+    limit, tightest = min(limits)
+    return checks.over_limit(workload, choices, f"Queue/{tightest}", limit)

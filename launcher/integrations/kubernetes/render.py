@@ -1,0 +1,127 @@
+"""Plain Kubernetes: StatefulSets for a service, an Indexed Job for training."""
+
+from __future__ import annotations
+
+import math
+
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import dig, merge
+from launcher.plan.choices import Choices
+from launcher.plan.roles import TRAINER
+from launcher.render import names
+from launcher.render.stack import GangView, Ranks, Runtime
+from launcher.spec.workloads import Training
+from launcher.state.run import Launch, Replica
+
+# A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label; `-w` may be added too.
+_STATEFUL_SET_LIMIT = 50
+# A Job's pods are `<name>-<index>-<5 random>`; `-s<segment>` may be added too.
+_JOB_LIMIT = 45
+_PART = labels.PREFIX + "part"
+
+JOB_INDEX_FIELD = f"metadata.annotations['{labels.JOB_INDEX}']"
+
+
+class Native(Runtime):
+    name = "native"
+    runs = ("Disaggregated", "Training")
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return kinds.STATEFUL_SET, kinds.JOB
+
+    def gates(self, launch: Launch) -> bool:
+        return True
+
+    def whole_gangs(self, launch: Launch) -> bool:
+        return isinstance(launch.workload, Training)
+
+    def objects(self, view: GangView) -> list[Obj]:
+        if isinstance(view.launch.workload, Training):
+            return _jobs(view)
+        return [obj for r in view.members if r.has_pods for obj in _stateful_sets(view, r)]
+
+    def release_patch(self, obj: Obj) -> Obj | None:
+        """Take the gate out of the template, so that a deleted pod comes back by itself."""
+        gates = dig(obj, "spec", "template", "spec", "schedulingGates", default=[])
+        others = [gate for gate in gates if gate["name"] != labels.GATE]
+        if obj["kind"] != kinds.STATEFUL_SET.name or others == gates:
+            return None
+        return {"spec": {"template": {"spec": {"schedulingGates": others or None}}}}
+
+    def rank(self, launch: Launch, pod: Obj) -> int:
+        segment = dig(pod, "metadata", "labels", _PART, default="")
+        offset = int(segment) * launch.shapes[TRAINER].pods if segment.isdecimal() else 0
+        return offset + super().rank(launch, pod)
+
+
+def job_spec(job: Training, pods: int, template: Obj) -> Obj:
+    """An Indexed Job that fails as a whole, and so frees every rack by itself."""
+    spec = {
+        "completionMode": "Indexed",
+        "completions": pods,
+        "parallelism": pods,
+        "backoffLimit": 0,
+        "template": merge(template, {"spec": {"restartPolicy": "Never"}}),
+    }
+    if job.time_limit:
+        spec["activeDeadlineSeconds"] = math.ceil(job.time_limit)
+    return spec
+
+
+def _jobs(view: GangView) -> list[Obj]:
+    launch, segments = view.launch, view.members
+    assert isinstance(launch.workload, Training)
+    job, name = launch.workload, names.of_gang(launch, view.gang, _JOB_LIMIT)
+
+    def build(name: str, leader: str, replica: Replica | None, pods: int, extra: Obj) -> Obj:
+        offset = replica.index * pods if replica else 0
+        ranks = Ranks(f"{leader}-0.{names.peers(launch)}", JOB_INDEX_FIELD, offset)
+        template = merge(
+            view.template(replica, ranks), {"spec": {"subdomain": names.peers(launch)}}
+        )
+        return kinds.JOB.new(name, spec=job_spec(job, pods, merge(template, extra)))
+
+    size = launch.shapes[segments[0].role].pods
+    if len(segments) == 1:
+        return [build(name, name, segments[0], size, {})]
+    if view.one_job:
+        return [build(name, name, None, size * len(segments), {})]
+    # Where pods cannot be pinned by index, each segment needs a template of its own.
+    return [
+        build(
+            f"{name}-s{s.index}",
+            f"{name}-s0",
+            s,
+            size,
+            {"metadata": {"labels": {_PART: str(s.index)}}},
+        )
+        for s in segments
+    ]
+
+
+def _stateful_sets(view: GangView, replica: Replica) -> list[Obj]:
+    """One set, or two where rank 0 differs from the others."""
+    launch = view.launch
+    name = names.of_replica(launch, replica, _STATEFUL_SET_LIMIT)
+    pods = launch.shapes[replica.role].pods
+    address = f"{name}-0.{names.peers(launch)}"
+    index = f"metadata.labels['{labels.POD_INDEX}']"
+
+    def build(name: str, part: str, template: Obj, first: int, count: int) -> Obj:
+        spec = {
+            "serviceName": names.peers(launch),
+            "replicas": count,
+            "podManagementPolicy": "Parallel",
+            "updateStrategy": {"type": "OnDelete"},
+            "selector": {"matchLabels": names.replica_labels(launch, replica) | {_PART: part}},
+            "template": merge(template, {"metadata": {"labels": {_PART: part}}}),
+            **({"ordinals": {"start": first}} if first else {}),
+        }
+        return kinds.STATEFUL_SET.new(name, spec=spec)
+
+    leader = view.template(replica, Ranks(address, index))
+    others = view.template(replica, Ranks(address, index, leader=False)) if pods > 1 else leader
+    if leader == others:
+        return [build(name, "all", leader, 0, pods)]
+    return [build(name, "leader", leader, 0, 1), build(f"{name}-w", "workers", others, 1, pods - 1)]

@@ -1,0 +1,1 @@
+"""Asking any autoscaler for nodes, with pods that only wait."""

@@ -1,0 +1,145 @@
+"""Volcano: groups that are not enqueued, queues at their share, and claims left unallocated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from launcher.diagnose import gangs
+from launcher.diagnose.scene import Scene, is_launched, scheduled_at, verdict
+from launcher.diagnose.words import duration, event_evidence, refs, who
+from launcher.findings import Evidence, Finding
+from launcher.kube import kinds
+from launcher.kube.gangs import VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, name_of, ref_of
+from launcher.kube.resources import format_quantity, parse_amounts
+from launcher.kube.snapshot import Snapshot
+from launcher.words import some
+
+KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
+
+
+def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
+    scene = Scene(snapshot, now)
+    yield from _unallocated(scene)
+    yield from _unanswered(scene)
+    for gang in gangs.gangs_in(scene, "Volcano", VOLCANO_GROUP, _group_of):
+        if finding := (
+            gangs.missing_group(scene, gang, VOLCANO_GROUP)
+            or _missing_queue(scene, gang)
+            or _not_enqueued(scene, gang)
+            or gangs.incomplete(scene, gang)
+            or _not_placed(scene, gang)
+        ):
+            yield finding
+
+
+def _group_of(pod: Obj) -> str | None:
+    name: str | None = dig(pod, "metadata", "annotations", VOLCANO_GROUP_ANNOTATION)
+    return name
+
+
+def _queue_of(gang: gangs.Gang) -> str:
+    return str(dig(gang.group, "spec", "queue", default="default"))
+
+
+def _unanswered(scene: Scene) -> Iterator[Finding]:
+    """launcher makes a gang's pods only once Volcano has enqueued its group."""
+    for group in filter(is_launched, scene.snapshot.all(VOLCANO_GROUP)):
+        waited, phase = scene.age(group), dig(group, "status", "phase") or "Pending"
+        if phase == "Pending" and waited >= gangs.SETTLES_WITHIN and not scene.live:
+            yield Finding(
+                "scheduler-missing",
+                f"Volcano has not enqueued PodGroup {name_of(group)} in {duration(waited)}.",
+                "Ask an administrator whether its scheduler is running, and its queue is open.",
+                True,
+                (Evidence(ref_of(group), "phase Pending"),),
+                (ref_of(group),),
+            )
+
+
+def _missing_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    queues = [name_of(queue) for queue in scene.snapshot.all(VOLCANO_QUEUE)]
+    if not gang.group or not queues or _queue_of(gang) in queues:
+        return None
+    return Finding(
+        "bad-queue",
+        f"{gang.title} is in queue {_queue_of(gang)}, which does not exist; Volcano skips it.",
+        f"Use a queue that exists: {some(queues)}.",
+        False,
+        (Evidence(ref_of(gang.group), f"spec.queue is {_queue_of(gang)}"),),
+        gang.subjects,
+    )
+
+
+def _not_enqueued(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    group = gang.group
+    if not group or dig(group, "status", "phase") != "Pending":
+        return None
+    if not (event := scene.last_event(group, "Unschedulable")):
+        return None
+    nodes = scene.snapshot.nodes
+    lacking = [
+        f"{format_quantity(resource, amount)} {resource} of the {format_quantity(resource, total)} "
+        "that the cluster has"
+        for resource, amount in parse_amounts(dig(group, "spec", "minResources")).items()
+        if nodes is not None
+        and amount > (total := sum(node.allocatable.get(resource, 0) for node in nodes.values()))
+        and not resource.startswith(("requests.", "limits."))
+    ]
+    if not lacking and "queue resource quota" in event.get("message", ""):
+        why = "its minResources are more than the queue has left"
+        return gangs.queued(gang.title, _queue_of(gang), why, event_evidence(event), gang.subjects)
+    refusals = [e for owner in gang.owners if (e := scene.last_event(owner, "FailedCreate"))]
+    cause = f"Volcano keeps {gang.title} Pending until there is room for its minResources" + (
+        f": it asks for {some(lacking)}." if lacking else "."
+    )
+    if not gang.pods:
+        held = "Its webhook refuses the group's pods" if refusals else "No pods are made"
+        cause += f" {held} until then, and an autoscaler adds nodes only for pods that exist."
+    return Finding(
+        "gang-not-enqueued",
+        cause,
+        "Leave minResources out of a PodGroup of your own, or bring the nodes up first.",
+        bool(gang.pods) or not lacking,
+        tuple(map(event_evidence, [event, *refusals[:1]])),
+        gang.subjects,
+    )
+
+
+def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
+    said = [pod for pod in gang.waiting if verdict(pod)]
+    if not said or not gangs.is_whole(gang):
+        return None
+    if culprit := next((p for p in said if "nodes are unavailable" in verdict(p)), None):
+        one_rack = dig(gang.group, "spec", "networkTopology", "mode") == "hard"
+        return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
+    evidence = Evidence(ref_of(said[0]), verdict(said[0]))
+    why = "Volcano has not tried all its pods on nodes, as when a queue has used its share"
+    return gangs.queued(gang.title, _queue_of(gang), why, evidence, gang.subjects)
+
+
+def _unallocated(scene: Scene) -> Iterator[Finding]:
+    claims = scene.snapshot.all(kinds.RESOURCE_CLAIM)
+    empty = {name_of(claim) for claim in claims if not dig(claim, "status", "allocation")}
+    pods = [
+        pod
+        for pod in scene.starting
+        if _group_of(pod)
+        and scene.now - scheduled_at(pod) >= gangs.SETTLES_WITHIN
+        and any(
+            status.get("resourceClaimName") in empty
+            for status in dig(pod, "status", "resourceClaimStatuses", default=())
+        )
+    ]
+    if pods:
+        yield Finding(
+            "claim-unallocated",
+            f"Volcano bound {who(pods)} without allocating the resource claims, so no container "
+            "can start. Before v1.15 it ignores claims unless told otherwise.",
+            "Ask an administrator to set predicate.DynamicResourceAllocationEnable, or use "
+            "another scheduler.",
+            False,
+            (Evidence(ref_of(pods[0]), "bound, and its claim has no status.allocation"),),
+            refs(pods),
+        )

@@ -1,0 +1,147 @@
+"""Volcano: a PodGroup for each gang, in a queue, and in racks where HyperNodes describe them."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from launcher.findings import Finding
+from launcher.kube import labels
+from launcher.kube.gangs import HYPER_NODE, VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
+from launcher.kube.kinds import RESOURCE_CLAIM, Kind, Obj
+from launcher.kube.objects import dig, merge
+from launcher.kube.resources import GPU, ONE, parse_quantity
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.render import names
+from launcher.render import queues as checks
+from launcher.render.stack import GangView, Ranks, Scheduler, Setup
+from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import Replica
+
+_QUEUE = "volcano.queue"
+_TIER = "volcano.tier"
+
+
+class Volcano(Scheduler):
+    name = "volcano"
+    requires = (VOLCANO_GROUP,)
+    reads = (VOLCANO_QUEUE, HYPER_NODE)
+    queues = True
+
+    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+        # Only Volcano's controller opens a queue.
+        return any(map(_is_open, survey.snapshot.all(VOLCANO_QUEUE)))
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        queues = checks.by_name(survey, VOLCANO_QUEUE)
+        queue = checks.pick_queue(workload.queue, _usable(queues or {}), ["default"])
+        tier = _rack_tier(workload, survey)
+        obstacle = checks.why_launcher_places(workload, choices)
+        if choices.runtime != "native":
+            obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
+        if tier is None:
+            obstacle = obstacle or f"no HyperNode was seen for {workload.topology_key}"
+        return Setup(
+            options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
+            notes=(
+                checks.queue_note("Volcano", queue, survey, checked=queues is not None),
+                checks.placement_note("Volcano", obstacle),
+                *checks.barrier_note(workload, choices),
+            ),
+            single_gang=checks.shares_barrier(choices),
+            places=not obstacle,
+            refusals=() if queues is None else _refusals(workload, choices, queue, queues),
+        )
+
+    def creates(self, choices: Choices) -> tuple[Kind, ...]:
+        return (VOLCANO_GROUP,)
+
+    def observes(self, choices: Choices) -> tuple[Kind, ...]:
+        return () if choices.nvlink == "none" else (RESOURCE_CLAIM,)
+
+    def gang_objects(self, view: GangView) -> list[Obj]:
+        launch = view.launch
+        # No minResources: with them Volcano holds the group back until the cluster is large
+        # enough, and the cluster does not grow for a group that is held back.
+        spec: Obj = {
+            "minMember": launch.pod_count(view.members),
+            "queue": launch.choices.options[_QUEUE],
+        }
+        classes = (launch.shapes[r.role].settings.priority_class for r in view.members)
+        if priority := launch.workload.priority_class or next(filter(None, classes), None):
+            spec["priorityClassName"] = priority
+        if launch.choices.placer == "scheduler":
+            spec |= _topology(view)
+        return [VOLCANO_GROUP.new(names.of_gang(launch, view.gang), spec=spec)]
+
+    def accepts_pods(self, gang_object: Obj) -> bool:
+        """Old releases refuse to create the pods of a group that is still Pending."""
+        return dig(gang_object, "status", "phase") not in (None, "", "Pending")
+
+    def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
+        group = names.of_gang(view.launch, view.gang)
+        return {
+            "metadata": {"annotations": {VOLCANO_GROUP_ANNOTATION: group}},
+            "spec": {"schedulerName": view.launch.workload.scheduler_name or "volcano"},
+        }
+
+    def adapt(self, view: GangView, obj: Obj) -> Obj:
+        if obj["kind"] != "LeaderWorkerSet":
+            return obj
+        # Where its controller makes PodGroups itself, this is how they get the queue.
+        annotations = {"scheduling.volcano.sh/queue-name": view.launch.choices.options[_QUEUE]}
+        return merge(obj, {"metadata": {"annotations": annotations}})
+
+
+def _is_open(queue: Obj) -> bool:
+    return bool(dig(queue, "status", "state") == "Open")
+
+
+def _usable(queues: dict[str, Obj]) -> list[str]:
+    parents = {"root", *(dig(queue, "spec", "parent") for queue in queues.values())}
+    return [name for name, queue in queues.items() if _is_open(queue) and name not in parents]
+
+
+def _refusals(
+    workload: AnyWorkload, choices: Choices, name: str, queues: dict[str, Obj]
+) -> tuple[Finding, ...]:
+    usable = _usable(queues)
+    if name in usable:
+        most = dig(queues[name], "spec", "capability", GPU)
+        limit = None if most is None else parse_quantity(most) / ONE
+        return checks.over_limit(workload, choices, f"Queue/{name}", limit)
+    if name not in queues:
+        cause = f"Volcano has no queue named {name}."
+    elif _is_open(queues[name]):
+        cause = f"Volcano queue {name} is a parent of other queues, and only those run work."
+    else:
+        state = dig(queues[name], "status", "state", default="not open")
+        cause = f"Volcano queue {name} is {state}."
+    return (checks.bad_queue(cause, usable),)
+
+
+def _rack_tier(workload: AnyWorkload, survey: Survey) -> int | None:
+    specs = (hyper_node["spec"] for hyper_node in survey.snapshot.all(HYPER_NODE))
+    return next((s["tier"] for s in specs if s.get("tierName") == workload.topology_key), None)
+
+
+def _topology(view: GangView) -> Obj:
+    """The whole group in one rack where that says it, else each replica in one."""
+    launch = view.launch
+    in_one_rack = {"mode": "hard", "highestTierAllowed": int(launch.choices.options[_TIER])}
+    racked = Counter(r.role for r in view.members if launch.shapes[r.role].in_rack)
+    together = racked.total() == 1 or launch.workload.placement == "one-rack"
+    if together and racked.total() == len(view.members):
+        return {"networkTopology": in_one_rack}
+    policies = [
+        {
+            "name": role,
+            "labelSelector": {"matchLabels": {labels.ROLE: role}},
+            "matchLabelKeys": [labels.REPLICA],
+            "subGroupSize": launch.shapes[role].pods,
+            "minSubGroups": count,
+            "networkTopology": in_one_rack,
+        }
+        for role, count in racked.items()
+    ]
+    return {"subGroupPolicy": policies} if policies else {}

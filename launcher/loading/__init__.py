@@ -1,0 +1,1 @@
+"""Workload files, `--set`, and YAML in and out."""

@@ -1,0 +1,79 @@
+"""YAML's guesses undone: in a workload, a field's type decides what its value means.
+
+Unquoted scalars reach the models as written, so `1.10`, `no` and `010` stay that way in a text
+field, while a number or a flag parses its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from launcher.loading.yamlfile import Document, Node
+from launcher.spec.document import API_VERSION, KINDS
+
+ROLES = ("prefill", "decode", "frontend")
+TEXT_MAPS = ("env", "files", "resources", "node_selector", "labels", "annotations")
+_TEXT_LISTS = ("command", "args")
+_KUBERNETES_FIELDS = (
+    "pod_patch",
+    "leader_patch",
+    "tolerations",
+    "startup_probe",
+    "readiness_probe",
+    "liveness_probe",
+)
+_CHOICES = (
+    "engine",
+    "runtime",
+    "scheduler",
+    "autoscaler",
+    "placement",
+    "exclusive",
+    "domain_mode",
+    "nvlink",
+    "discovery",
+    "release_on",
+)
+
+FieldPath = Sequence[str | int]
+
+
+def as_fields(document: Document) -> dict[str, Any]:
+    fields: dict[str, Any] = as_value(document.root, ())
+    return fields
+
+
+def as_value(node: Node, path: FieldPath) -> Any:
+    """What `node` means as the value at `path` in a workload."""
+    field = field_of(path)
+    if field in _KUBERNETES_FIELDS:
+        return node.plain()
+    if isinstance(node.value, list):
+        return [as_value(item, (*path, index)) for index, item in enumerate(node.value)]
+    if isinstance(node.value, dict):
+        # A field with nothing after its colon is one that was left out.
+        return {
+            key: as_value(item, (*path, key))
+            for key, item in node.value.items()
+            if item.value is not None or field in TEXT_MAPS
+        }
+    # As an env value or an argument, `~` and nothing at all are text, but `null` is ambiguous.
+    is_text = field in TEXT_MAPS + _TEXT_LISTS and field != path[-1]
+    if node.value is None and not (is_text and node.spelling in ("", "~")):
+        return None
+    if field == "frontend" and node.value is False:
+        return False
+    text: str = node.value if node.spelling is None else node.spelling
+    if tuple(path) == ("kind",) and text.title() in KINDS:
+        return text.title()
+    if tuple(path) == ("apiVersion",) and text.lower() == API_VERSION:
+        return API_VERSION
+    return text.lower() if field in _CHOICES else text
+
+
+def field_of(path: FieldPath) -> str | int | None:
+    """The field of a workload or of a role that `path` lies in."""
+    if not path:
+        return None
+    return path[1] if path[0] in ROLES and len(path) > 1 else path[0]

@@ -1,0 +1,293 @@
+"""A bounded reader of YAML and JSON that remembers each value's line and spelling.
+
+It builds from parser events, so size and depth are checked as it goes and no tag runs code.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from launcher.errors import InvalidInput
+from launcher.loading.textfile import (
+    MAX_FILE_BYTES,
+    FilePath,
+    decode,
+    printable,
+    read_bytes,
+    source_name,
+)
+
+MAX_NESTING = 64
+MAX_VALUES = 200_000
+
+_TOO_DEEP = f"this is nested more than {MAX_NESTING} levels deep."
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = ("!", _STANDARD_TAG + "str", _STANDARD_TAG + "timestamp")
+_TYPE_TAGS = tuple(_STANDARD_TAG + name for name in ("int", "float", "bool", "null", "map", "seq"))
+_WORDS = {
+    spelling: value
+    for value, words in ((True, "true yes on"), (False, "false no off"), (None, "null ~"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_SLIPS = (
+    (r" *\t", "Indent with spaces, not tabs."),
+    (r" *```", "Remove the Markdown fence."),
+    (r" *//", "A comment starts with `#`, and JSON has none."),
+    (r"(?:[^:]*:| *-?)\xa0", "Replace the no-break space with a plain one."),
+)
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}\n]|[^][{}\s,:"]+')
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: Any
+    """A scalar, a list of nodes, or a dict from text to nodes."""
+    line: int
+    """In a mapping, the line of its key."""
+    spelling: str | None = None
+    """An unquoted scalar as written: `1.10` where the value is 1.1."""
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+
+@dataclass(frozen=True)
+class Document:
+    source: str
+    root: Node
+
+    @cached_property
+    def data(self) -> Any:
+        """Plain data, typed as kubectl types it: dates and `1:30` are text, as are all keys."""
+        return self.root.plain()
+
+    def line(self, path: Sequence[str | int] = ()) -> int:
+        """The line of the value at `path`, or of the nearest one above it that exists."""
+        node = self.root
+        for step in path:
+            if isinstance(node.value, dict) and step in node.value:
+                node = node.value[step]
+            elif isinstance(node.value, list) and step in range(len(node.value)):
+                node = node.value[int(step)]
+            else:
+                break
+        return node.line
+
+    def where(self, path: Sequence[str | int] = ()) -> str:
+        """`file:line`, to begin a message with."""
+        return f"{self.source}:{self.line(path)}"
+
+
+def read_documents(path: FilePath) -> list[Document]:
+    """The documents of a file, or of standard input for `-`, without the empty ones."""
+    source = source_name(path)
+    return parse_documents(decode(read_bytes(path), source), source)
+
+
+def parse_documents(text: str, source: str) -> list[Document]:
+    builder = _Builder(source)
+    try:
+        roots = builder.build(_events(text, source))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, source) from None
+    except (yaml.YAMLError, UnicodeError):
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0) + 1
+        what = f"the character {found[0]!r}" if found else "a broken character"
+        raise InvalidInput(f"{source}:{line}: YAML cannot hold {what}; remove it.") from None
+    return [Document(source, root) for root in roots if root.value is not None]
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InvalidInput:
+    lines = text.split("\n")
+    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    problem = f"{error.problem}"
+    if "nesting depth" in problem:  # libyaml reads ahead, and may meet its own limit first
+        return InvalidInput(f"{source}:{line}: {_TOO_DEEP}")
+    if error.context_mark and error.context_mark.line + 1 != line:
+        problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
+    fix = "Check the indentation, and put text with `: `, `#` or brackets in quotes."
+    # The parser notices some slips only a line or two later.
+    for number in range(max(line - 2, 1), line + 1):
+        for pattern, advice in _SLIPS:
+            if re.match(pattern, lines[number - 1]):
+                line, fix = number, advice
+    return InvalidInput(f"{source}:{line}: not valid YAML: {printable(problem)}. {fix}")
+
+
+def _events(text: str, source: str) -> Iterator[tuple[int, yaml.Event]]:
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            json.loads(text, parse_int=str)
+        except RecursionError:
+            return _json_events(text)  # the builder says where it gets too deep
+        except json.JSONDecodeError as error:
+            if source.lower().endswith(".json"):
+                raise InvalidInput(
+                    f"{source}:{error.lineno}: not valid JSON at column {error.colno}: "
+                    f"{error.msg.removesuffix(' at')}. JSON allows no comments or trailing commas."
+                ) from None
+        else:
+            return _json_events(text)
+    events = yaml.parse(text, Loader=_LOADER)
+    return ((event.start_mark.line + 1, event) for event in events if event.start_mark)
+
+
+def _json_events(text: str) -> Iterator[tuple[int, yaml.Event]]:
+    """YAML parsers stumble on some valid JSON, such as surrogate pairs and long keys."""
+    line = 1
+    for match in _JSON_TOKEN.finditer(text):
+        match token := match[0]:
+            case "\n":
+                line += 1
+            case "{":
+                yield line, yaml.MappingStartEvent(None, None, True)
+            case "[":
+                yield line, yaml.SequenceStartEvent(None, None, True)
+            case "}" | "]":
+                yield line, yaml.CollectionEndEvent(None, None)
+            case _ if token.startswith('"'):
+                yield line, yaml.ScalarEvent(None, "!", (False, True), json.loads(token))
+            case _:
+                yield line, yaml.ScalarEvent(None, None, (True, False), token)
+
+
+@dataclass(frozen=True)
+class _Weight:
+    values: int = 0
+    characters: int = 0
+    depth: int = 0
+
+
+@dataclass
+class _Open:
+    """A list or mapping whose end has not been read yet."""
+
+    start: yaml.CollectionStartEvent
+    line: int
+    before: _Weight
+    items: list[Node]
+    depth: int = 0
+
+
+class _Builder:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.values = self.characters = 0
+        self.open: list[_Open] = []
+        self.anchors: dict[str, tuple[Node, _Weight]] = {}
+        self.roots: list[Node] = []
+
+    def build(self, events: Iterable[tuple[int, yaml.Event]]) -> list[Node]:
+        for line, event in events:
+            if isinstance(event, yaml.ScalarEvent):
+                node, weight = self._scalar(event, line), _Weight(1, len(event.value))
+                self._count(weight, line)
+                self._add(node, weight, event.anchor)
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in self.anchors:
+                    raise self._error(
+                        line, f"no anchor &{event.anchor} comes before this; quote text with a `*`."
+                    )
+                node, weight = self.anchors[event.anchor]
+                self._count(weight, line)
+                self._add(replace(node, line=line), weight, None)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                self._check_tag(event.tag, line)
+                before = _Weight(self.values, self.characters)
+                self._count(_Weight(1, 0, 1), line)
+                self.open.append(_Open(event, line, before, []))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                self._close(self.open.pop())
+        return self.roots
+
+    def _close(self, done: _Open) -> None:
+        is_mapping = isinstance(done.start, yaml.MappingStartEvent)
+        node = Node(self._mapping(done.items) if is_mapping else done.items, done.line)
+        added = self.values - done.before.values, self.characters - done.before.characters
+        self._add(node, _Weight(*added, done.depth + 1), done.start.anchor)
+
+    def _add(self, node: Node, weight: _Weight, anchor: str | None) -> None:
+        if anchor:
+            self.anchors[anchor] = node, weight
+        if self.open:
+            self.open[-1].items.append(node)
+            self.open[-1].depth = max(self.open[-1].depth, weight.depth)
+        else:
+            self.roots.append(node)
+
+    def _count(self, weight: _Weight, line: int) -> None:
+        self.values += weight.values
+        self.characters += weight.characters
+        if len(self.open) + weight.depth > MAX_NESTING:
+            raise self._error(line, _TOO_DEEP)
+        if self.values > MAX_VALUES or self.characters > MAX_FILE_BYTES:
+            raise self._error(
+                line,
+                f"with its aliases written out, the file is over the limit of {MAX_VALUES:,} "
+                f"values or {MAX_FILE_BYTES >> 20} MiB.",
+            )
+
+    def _scalar(self, event: yaml.ScalarEvent, line: int) -> Node:
+        self._check_tag(event.tag, line)
+        if event.tag in _TEXT_TAGS or not (event.tag or event.implicit[0]):
+            return Node(event.value, line)
+        return Node(resolve(event.value), line, event.value)
+
+    def _mapping(self, items: list[Node]) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, node in zip(items[::2], items[1::2], strict=True):
+            if isinstance(key.value, dict | list):
+                raise self._error(key.line, "a key must be text; put text with `{{` in quotes.")
+            name = key.value if key.spelling is None else key.spelling
+            if key.spelling == "<<":
+                for part in node.value if isinstance(node.value, list) else [node]:
+                    if not isinstance(part.value, dict):
+                        raise self._error(key.line, "`<<` takes a mapping or a list of mappings.")
+                    merged = part.value | merged
+            elif name in own:
+                raise self._error(
+                    key.line, f"{name[:80]!r} is already set on line {own[name].line}; remove one."
+                )
+            else:
+                own[name] = node if node.line == key.line else replace(node, line=key.line)
+        return merged | own
+
+    def _check_tag(self, tag: str | None, line: int) -> None:
+        if tag and tag not in _TEXT_TAGS + _TYPE_TAGS:
+            shown = tag.replace(_STANDARD_TAG, "!!")[:80]
+            raise self._error(line, f"the tag {shown} is not supported; quote text with a `!`.")
+
+    def _error(self, line: int, message: str) -> InvalidInput:
+        return InvalidInput(f"{self.source}:{line}: {printable(message)}")
+
+
+def resolve(text: str) -> Any:
+    """An unquoted scalar's value. What JSON cannot carry, such as `.inf`, stays text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if len(text) > 40 or not re.match(r"[-+]?[.0-9]", text):
+        return text
+    digits = text.replace("_", "")
+    if re.fullmatch(r"[-+]?0[0-7]+", digits):
+        return int(digits, 8)
+    if re.fullmatch(r"[-+]?(?:0|[1-9][0-9]*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+)", digits):
+        return int(digits, 0)
+    if re.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?", digits):
+        return float(digits) if math.isfinite(float(digits)) else text
+    return text

@@ -1,0 +1,1 @@
+"""Which racks and nodes a run's replicas get. Pure."""

@@ -1,0 +1,126 @@
+"""Settling what a workload leaves to the fleet: node size, racks, NVLink and the domain mode."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.kube.kinds import COMPUTE_DOMAIN
+from launcher.kube.labels import CLIQUE
+from launcher.kube.nodes import Node
+from launcher.kube.objects import merge
+from launcher.kube.snapshot import Snapshot
+from launcher.placement.fit import Need
+from launcher.placement.pool import DescribedNode, plenty
+from launcher.plan.choices import RENDERING, Choices
+from launcher.plan.cluster_info import Driver, Survey
+from launcher.plan.roles import shapes_of
+from launcher.spec.fleet import Fleet
+from launcher.spec.pods import PodSettings
+from launcher.spec.template import pod_template
+from launcher.spec.workloads import AnyWorkload, Sized, Training
+
+_NVL72 = Choices()
+
+
+def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choices:
+    """The choices that depend on the hardware. The stack's are made afterwards."""
+    snapshot, key = survey.snapshot, workload.topology_key
+    sizes = _worker_sizes(workload)
+    wants_gpus = any(size.total_gpus != 0 for size in sizes)
+    nodes = _candidates(workload, sizes, snapshot, wants_gpus)
+    labelled = [node for node in nodes if key in node.labels]
+    if nodes:
+        racked = bool(labelled) and (wants_gpus or key != CLIQUE)
+    else:
+        racked = key != CLIQUE or (wants_gpus and survey.driver is not None)
+    racked = racked or bool(workload.racks)
+
+    gpu_counts = Counter(node.gpus for node in (labelled or nodes) if node.gpus)
+    rack_size = max(Counter(node.labels[key] for node in labelled).values(), default=0)
+    choices = Choices(
+        rendering=RENDERING,
+        options=survey.allowances,
+        racked=racked,
+        nvlink="none",
+        node_gpus=max(gpu_counts, key=lambda n: (gpu_counts[n], n), default=_NVL72.node_gpus),
+        rack_size=max(rack_size, _NVL72.rack_size if can_grow or not rack_size else 0),
+    )
+    if snapshot.nodes is None or snapshot.occupants is None:
+        hidden = "nodes" if snapshot.nodes is None else "other namespaces' pods"
+        note = (
+            f"You may not read {hidden}, so the check for room is skipped. Pod affinity keeps each "
+            "replica in one rack, and a gang that is partly placed is given back and tried again."
+        )
+        choices = replace(choices, placer="affinity", notes=(note,))
+    return _with_domains(workload, choices, survey.driver)
+
+
+def _worker_sizes(workload: AnyWorkload) -> list[Sized]:
+    if isinstance(workload, Training):
+        return [workload]
+    return [role for name, role in workload.roles.items() if name != "frontend"]
+
+
+def _candidates(
+    workload: AnyWorkload, sizes: list[Sized], snapshot: Snapshot, wants_gpus: bool
+) -> list[Node]:
+    """The nodes that some worker could run on."""
+    needs = []
+    for size in sizes:
+        settings = PodSettings().under(size) if size is workload else workload.under(size)
+        template = merge(pod_template(settings, 0, files_from="", shm=False), settings.pod_patch)
+        each = size.gpus // size.nodes if size.gpus and size.nodes else size.gpus_per_node
+        needs.append((Need({}, pod_specs=[template["spec"]]), each or int(wants_gpus)))
+    return [
+        node
+        for node in (snapshot.nodes or {}).values()
+        if (not workload.racks or node.labels.get(workload.topology_key) in workload.racks)
+        and any(node.gpus >= gpus and need.suits(node) for need, gpus in needs)
+    ]
+
+
+def _with_domains(workload: AnyWorkload, choices: Choices, driver: Driver | None) -> Choices:
+    def none(reason: str) -> Choices:
+        return replace(choices, notes=(*choices.notes, f"No ComputeDomain: {reason}."))
+
+    if workload.nvlink == "none":
+        return choices
+    if workload.nvlink == "auto":
+        if driver is None:
+            return none("the cluster has no ComputeDomain driver")
+        if not choices.racked or workload.topology_key != CLIQUE:
+            return none("the workload is not placed in NVLink racks")
+    elif driver is None:
+        cause = (
+            f'nvlink="{workload.nvlink}" needs ComputeDomains, which the cluster does not serve.'
+        )
+        fix = 'Install NVIDIA\'s DRA driver, or set nvlink="none".'
+        raise Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
+    linked = replace(choices, nvlink="rack" if workload.nvlink == "auto" else workload.nvlink)
+    shapes = shapes_of(workload, linked).values()
+    if workload.nvlink == "auto" and sum(s.pods * s.replicas for s in shapes if s.claims) < 2:
+        return none("no two nodes of this workload would share one")
+    if workload.domain_mode != "auto":
+        return replace(linked, domain_mode=workload.domain_mode)
+    note = f"Domains are in {driver.mode} mode: {driver.reason}."
+    return replace(linked, domain_mode=driver.mode, notes=(*linked.notes, note))
+
+
+def survey_of(fleet: Fleet, namespace: str, workload: AnyWorkload) -> Survey:
+    """A described fleet as if it were a cluster. Only GPUs are scarce in it."""
+    racks, topology_key = fleet.racks, workload.topology_key
+    if isinstance(racks, int):
+        racks = {f"rack-{n + 1:0{len(str(racks))}}": fleet.nodes_per_rack for n in range(racks)}
+    shapes = shapes_of(workload, Choices(node_gpus=fleet.gpus_per_node, discovery="etcd"))
+    amounts = plenty(shapes.values(), fleet.gpus_per_node)
+    nodes = [
+        DescribedNode(f"{rack}-{n + 1:02}", {topology_key: rack} if fleet.nvlink else {}, amounts)
+        for rack, size in racks.items()
+        for n in range(size)
+    ]
+    snapshot = Snapshot(namespace, topology_key, nodes={n.name: n for n in nodes}, occupants=())
+    driver = Driver(fleet.domain_mode, "the fleet is described so") if fleet.nvlink else None
+    return Survey(snapshot, (COMPUTE_DOMAIN,), driver, offline=True)

@@ -1,0 +1,40 @@
+"""Other launches that are asking for the same nodes.
+
+Their placeholders and ours land in each other's racks, and whichever are still pending take the
+nodes that a hand-over frees. So once the senior launch's are all bound, the junior withdraws.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from launcher.kube.pods import Occupant
+from launcher.kube.snapshot import Snapshot
+from launcher.state.run import Launch
+
+
+@dataclass(frozen=True)
+class Rivals:
+    senior: str | None
+    """One that has all the nodes that it asked for, and is about to choose among them."""
+    junior: bool
+    """Whether one that will withdraw holds any."""
+
+
+def rivals_of(launch: Launch, snapshot: Snapshot, nodes: Collection[str]) -> Rivals:
+    """By first submit alone, since placeholders do not carry their run's priority."""
+    by_run: dict[tuple[float, str, str], list[Occupant]] = defaultdict(list)
+    for pod in snapshot.occupants or ():
+        if pod.submitted and pod.gpus:
+            by_run[pod.submitted, pod.namespace, pod.owner].append(pod)
+    ours = (round(launch.submitted, 3), launch.namespace, f"run/{launch.name}")
+    # A run with GPU pods but no worker, which would have a tenant, has only placeholders.
+    here = {
+        run: pods
+        for run, pods in by_run.items()
+        if not any(pod.tenant for pod in pods) and any(pod.node in nodes for pod in pods)
+    }
+    seniors = (pods for run, pods in here.items() if run < ours and all(p.node for p in pods))
+    return Rivals(next((pods[0].holder for pods in seniors), None), any(run > ours for run in here))

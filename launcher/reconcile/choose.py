@@ -1,0 +1,125 @@
+"""Picking the runtime and the gang scheduler, and saying why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from launcher.errors import Refused
+from launcher.findings import Finding
+from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.plan.roles import shapes_of
+from launcher.render import engines
+from launcher.render.stack import Component, Runtime, Scheduler
+from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.words import some
+
+
+def choose_stack(workload: AnyWorkload, choices: Choices, survey: Survey) -> Choices:
+    """The first pairing that works. If none does, the refusal is that of the most preferred."""
+    passed_over: dict[str, Finding] = {}
+    for runtime, scheduler in _pairings(workload, survey):
+        chosen = _try(workload, choices, survey, runtime, scheduler)
+        if isinstance(chosen, Finding):
+            if chosen.code == "queue-too-small":
+                raise Refused(findings=[chosen])  # the next choice would go round the site's quota
+            passed_over[f"{runtime.name} with the {scheduler.name} scheduler"] = chosen
+            continue
+        notes = [
+            _reason("Runtime", runtime, workload.runtime, "native"),
+            _reason("Scheduler", scheduler, workload.scheduler, "default"),
+        ]
+        causes = {finding.cause: pair for pair, finding in reversed(passed_over.items())}
+        notes += [f"Passed over {pair}: {cause}" for cause, pair in causes.items()]
+        return replace(chosen, notes=(*filter(None, notes), *chosen.notes))
+    raise Refused(findings=list(passed_over.values())[:1])
+
+
+def _reason(what: str, chosen: Component, asked: str, plain: str) -> str:
+    if asked != "auto":
+        return ""
+    why = "no other that suits is installed" if chosen.name == plain else "the cluster serves it"
+    return f"{what} {chosen.name}: {why}."
+
+
+def _unsupported(cause: str, fix: str) -> Refused:
+    return Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
+
+
+def _pairings(workload: AnyWorkload, survey: Survey) -> Iterator[tuple[Runtime, Scheduler]]:
+    def allowed(component: Component, asked: str, field: str) -> bool:
+        if asked == "auto" and isinstance(component, Scheduler) and not workload.queue:
+            return component.installed(survey) and component.seen_running(workload, survey)
+        if asked == "auto":
+            return component.installed(survey)
+        served = not component.requires or any(k in survey.served for k in component.requires)
+        if component.name == asked and not (served or survey.offline):
+            kind = component.requires[0]
+            raise _unsupported(
+                f'{field}="{asked}" needs {kind.name} ({kind.group}), '
+                "which the cluster does not serve.",
+                f"Install it, or leave `{field}` out.",
+            )
+        return component.name == asked
+
+    runtimes = [
+        runtime
+        for runtime in RUNTIMES.values()
+        if workload.kind in runtime.runs and allowed(runtime, workload.runtime, "runtime")
+    ]
+    schedulers = [s for s in SCHEDULERS.values() if allowed(s, workload.scheduler, "scheduler")]
+    if workload.queue and not (schedulers := [s for s in schedulers if s.queues]):
+        raise _unsupported(
+            f'queue="{workload.queue}" needs a scheduler with queues, and none is in use.',
+            "Leave `queue` out, or choose Kueue, Volcano or KAI with `scheduler`.",
+        )
+    pairs = [(r, s) for s in schedulers for r in runtimes if r.name in PAIRINGS[s.name]]
+    if not pairs:
+        scheduler = schedulers[0].name if schedulers else workload.scheduler
+        tested = [n for n in PAIRINGS.get(scheduler, ()) if workload.kind in RUNTIMES[n].runs]
+        raise _unsupported(
+            f"The {scheduler} scheduler is not tested with "
+            f"{some(r.name for r in runtimes) or workload.runtime} for this kind of workload.",
+            f"Use it with the runtime {' or '.join(tested)}, or choose another scheduler.",
+        )
+    yield from pairs
+
+
+def _try(
+    workload: AnyWorkload, choices: Choices, survey: Survey, runtime: Runtime, scheduler: Scheduler
+) -> Choices | Finding:
+    choices = replace(choices, runtime=runtime.name, scheduler=scheduler.name)
+    if isinstance(workload, Disaggregated) and workload.engine and not runtime.brings_discovery:
+        choices = _with_discovery(workload, choices, survey)
+    for component in (runtime, scheduler):
+        if denied := [k.name for k in component.creates(choices) if k in survey.forbidden]:
+            cause = f"{component.name} needs {some(denied)} objects, which you may not create."
+            return Finding("unsupported-stack", cause, "Ask for that right.", False)
+        setup = component.configure(workload, choices, survey)
+        if setup.refusals:
+            return setup.refusals[0]
+        choices = replace(
+            choices,
+            options=choices.options | setup.options,
+            notes=(*choices.notes, *setup.notes),
+            single_gang=choices.single_gang or setup.single_gang,
+            placer="scheduler" if setup.places else choices.placer,
+        )
+    if isinstance(workload, Disaggregated):
+        options = choices.options | engines.transfer_options(workload, choices)
+        choices = replace(choices, options=options)
+    return next(iter(engines.refusals(workload, shapes_of(workload, choices), runtime)), choices)
+
+
+def _with_discovery(workload: Disaggregated, choices: Choices, survey: Survey) -> Choices:
+    auto = workload.discovery == "auto"
+    if workload.discovery == "kubernetes" or (auto and survey.may_discover):
+        return replace(choices, discovery="kubernetes")
+    why = ": Dynamo's CRD, or the right to use it, is missing" if auto else ""
+    note = (
+        f"Discovery uses an etcd of the run's own{why}. If that one pod is lost, the frontend and "
+        'every worker restart and load the model again; discovery="kubernetes" has no such pod.'
+    )
+    return replace(choices, discovery="etcd", notes=(*choices.notes, note))

@@ -1,0 +1,170 @@
+"""The end of a training job: success, its own error, or the loss of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from launcher.findings import Evidence, Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, name_of, ref_of
+from launcher.kube.pods import container_statuses, node_of, phase_of
+from launcher.reconcile.context import Turn
+from launcher.reconcile.recover import is_stalled, node_lost
+from launcher.reconcile.resets import end, restart, storable
+from launcher.spec.workloads import Training
+from launcher.state.run import BASE, Gang
+
+_LOG_LINES = 20
+
+
+def has_succeeded(obj: Obj) -> bool:
+    return holds(obj, "Complete") or holds(obj, "Completed")
+
+
+def has_failed(obj: Obj) -> bool:
+    return holds(obj, "Failed") or holds(obj, "FailureTarget")
+
+
+def conclude(turn: Turn, job: Training) -> None:
+    launch, gang = turn.launch, turn.launch.gangs[BASE]
+    if not any(replica.has_pods for replica in launch.replicas.values()):
+        return
+    owners, pods = _current(turn, turn.runtime.creates(launch.choices)), turn.roll.current(launch)
+    stranded = [pod for r in launch.replicas.values() for pod in turn.roll.of(r).stranded]
+    failed = next(filter(has_failed, owners), None)
+    if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
+        end(launch, "Succeeded")
+    elif failed and (late := [o for o in _family(turn) if "DeadlineExceeded" in _reasons(o)]):
+        end(launch, "Failed", _time_limit(job, late[0]))
+    elif stranded and gang.served:
+        _disrupted(turn, job, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
+    elif stranded:
+        return  # during startup it is placed again like any gang
+    elif failed and (evicted := next((p for p in pods if holds(p, "DisruptionTarget")), None)):
+        _disrupted(turn, job, _interrupted(evicted), [], free=turn.scheduler.queues)
+    elif failed and _queue_evicted(turn, failed):
+        _disrupted(turn, job, _interrupted(failed), [], free=True)
+    elif failed and (culprit := first_failure(pods)):
+        end(launch, "Failed", job_failed(culprit))
+    elif failed:
+        _disrupted(turn, job, _interrupted(failed), [])
+    elif pods and _operator_restarts(turn) and is_stalled(turn, list(launch.replicas.values())):
+        # The operator has started it again in racks that no longer have room.
+        _start_again(turn, _interrupted(pods[0]), [], 0)
+    elif gang.served and not owners:
+        cause = f"The job of run {launch.name} was deleted by someone else."
+        end(
+            launch,
+            "Failed",
+            Finding("job-interrupted", cause, "`launcher restart` runs it again.", False),
+        )
+
+
+def first_failure(pods: list[Obj]) -> Obj | None:
+    """The pod that failed first by itself. Those that the Job then stopped are bystanders."""
+    failures = [
+        (state.get("finishedAt", ""), state["exitCode"] in (137, 143), name_of(pod), pod)
+        for pod in pods
+        if not is_deleting(pod) and (state := _exit(pod))
+    ]
+    return min(failures)[-1] if failures else None
+
+
+def job_failed(pod: Obj) -> Finding:
+    state = _exit(pod)
+    memory = state.get("reason") == "OOMKilled"
+    return Finding(
+        "job-failed",
+        f"Pod {name_of(pod)} on {node_of(pod)} was the first to fail, with exit code "
+        f"{state['exitCode']}{' (out of memory)' * memory}.",
+        "Give it more memory in `resources`."
+        if memory
+        else "Read its log with `launcher logs`, then fix the job and submit it with --replace.",
+        False,
+        (Evidence(ref_of(pod), f"{state.get('reason', 'Error')} at {state.get('finishedAt')}"),),
+        (ref_of(pod),),
+        tuple(state.get("message", "").splitlines()[-_LOG_LINES:]),
+    )
+
+
+def _exit(pod: Obj) -> Obj:
+    states = (dig(status, "state", "terminated", default={}) for status in container_statuses(pod))
+    return next((state for state in states if state.get("exitCode")), {})
+
+
+def _queue_evicted(turn: Turn, job: Obj) -> bool:
+    """The pods may be gone before the job fails; the event on its PodGroup stays."""
+    groups = _current(turn, turn.scheduler.creates(turn.launch.choices))
+    uids = {group["metadata"]["uid"] for group in groups}
+    evicted = (e["involvedObject"] for e in turn.snapshot.events if e.get("reason") == "Evict")
+    # A group that the scheduler makes itself has the job's UID in its name.
+    return any(on.get("uid") in uids or job["metadata"]["uid"] in on["name"] for on in evicted)
+
+
+def _family(turn: Turn) -> list[Obj]:
+    """The job's objects, and those that an operator has made of them."""
+    choices = turn.launch.choices
+    return _current(turn, (*turn.runtime.creates(choices), *turn.runtime.observes(choices)))
+
+
+def _operator_restarts(turn: Turn) -> int:
+    return max((dig(obj, "status", "restarts", default=0) for obj in _family(turn)), default=0)
+
+
+def _current(turn: Turn, kinds: Iterable[Kind]) -> list[Obj]:
+    launch = turn.launch
+    current = {labels.REVISION: launch.revision, labels.ATTEMPT: str(launch.gangs[BASE].attempt)}
+    return [
+        obj
+        for kind in kinds
+        for obj in turn.snapshot.all(kind)
+        if current.items() <= labels_of(obj).items() and not is_deleting(obj)
+    ]
+
+
+def _reasons(obj: Obj) -> str:
+    ends = (condition(obj, kind) for kind in ("Failed", "FailureTarget", "DisruptionTarget"))
+    return next((f"{c.get('reason')}: {c.get('message')}" for c in ends if c), "")
+
+
+def _time_limit(job: Training, owner: Obj) -> Finding:
+    return Finding(
+        "time-limit",
+        f"The job reached its time limit of {job.time_limit or 0:g} s, and the cluster ended it.",
+        "Raise `time_limit`, or resume from a checkpoint with `launcher restart`.",
+        False,
+        (Evidence(ref_of(owner), _reasons(owner)),),
+    )
+
+
+def _interrupted(obj: Obj) -> Finding:
+    return Finding(
+        "job-interrupted",
+        "A pod of the job was evicted, preempted or deleted; none failed by itself.",
+        "Set `restarts=` to start the job again when this happens.",
+        False,
+        (Evidence(ref_of(obj), _reasons(obj)),),
+    )
+
+
+def _disrupted(
+    turn: Turn, job: Training, why: Finding, nodes: list[str], *, free: bool = False
+) -> None:
+    """`free` restarts are a queue's doing, and so do not count."""
+    launch = turn.launch
+    if not free and launch.restarts + _operator_restarts(turn) >= job.restarts:
+        end(launch, "Failed", replace(why, waiting_helps=False))
+    else:
+        _start_again(turn, why, nodes, int(not free))
+
+
+def _start_again(turn: Turn, why: Finding, nodes: list[str], cost: int) -> None:
+    launch = turn.launch
+    launch.restarts += cost + _operator_restarts(turn)
+    launch.has_run |= launch.gangs[BASE].served
+    restart(launch, list(launch.replicas.values()), turn.now)
+    launch.avoid_nodes = tuple(dict.fromkeys([*launch.avoid_nodes, *nodes]))
+    # The new attempt has never been Ready, so it may be given back like any other.
+    launch.put(Gang(BASE, launch.gangs[BASE].attempt, why=storable(why)))

@@ -1,0 +1,181 @@
+"""The writes that make the cluster match a launch. Pure; doing any of them twice is harmless."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from launcher.integrations import ROUTES
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import is_controlled, is_deleting, labels_of, merge, name_of
+from launcher.kube.pods import claim_templates, gates_of, is_finished
+from launcher.reconcile.capacity.requests import capacity_objects
+from launcher.reconcile.completion import has_failed, has_succeeded
+from launcher.reconcile.context import Turn
+from launcher.reconcile.pod_index import is_overdue
+from launcher.render import objects
+from launcher.render.objects import GangObjects
+from launcher.state.run import BASE, Launch, Replica
+
+Key = tuple[Kind, str]
+
+
+@dataclass(frozen=True)
+class Action:
+    verb: Literal["create", "patch", "lift", "delete"]
+    obj: Obj
+    patch: Obj | None = None
+
+
+@dataclass
+class Writes:
+    actions: list[Action] = field(default_factory=list)
+    remains: list[Obj] = field(default_factory=list)
+    """Objects and pods that are no longer wanted, and are still worth waiting for."""
+
+
+def key_of(obj: Obj) -> Key:
+    return Kind.of(obj), name_of(obj)
+
+
+class Renders:
+    """Remembers what was rendered, since a gang's objects change far less often than its pods."""
+
+    def __init__(self) -> None:
+        self._gangs: dict[str, tuple[object, GangObjects]] = {}
+        self._supporting: tuple[str, list[Obj]] = ("", [])
+
+    def supporting(self, launch: Launch) -> list[Obj]:
+        if self._supporting[0] != launch.revision:
+            self._supporting = (launch.revision, objects.supporting(launch))
+        return self._supporting[1]
+
+    def gang(self, launch: Launch, name: str, members: Sequence[Replica]) -> GangObjects:
+        gang = launch.gangs[name]
+        inputs = (launch.revision, gang.attempt, [(r.attempt, r.stage, r.seat) for r in members])
+        if name not in self._gangs or self._gangs[name][0] != inputs:
+            view = objects.gang_view(launch, gang, members)
+            self._gangs[name] = (inputs, objects.gang_objects(view))
+        return self._gangs[name][1]
+
+
+def converge(turn: Turn, managed: Collection[Kind], owner: Obj, renders: Renders) -> Writes:
+    """`managed` are the kinds that launcher may delete; `owner` refers to the run's record."""
+    launch = turn.launch
+    live = {
+        (kind, name_of(obj)): obj
+        for kind in managed
+        for obj in turn.snapshot.all(kind)
+        if labels_of(obj).get(labels.KEY) == launch.key and labels.RECORD not in labels_of(obj)
+    }
+    ours = {
+        key: obj
+        for key, obj in live.items()
+        if labels_of(obj).get(labels.REVISION) == launch.revision and not is_deleting(obj)
+    }
+    writes, wanted = Writes(), set[Key]()
+
+    def ensure(chain: Sequence[Obj], *, owned: bool = True) -> None:
+        """Create the first that is missing: each waits for those before it."""
+        wanted.update(map(key_of, chain))
+        for obj in chain:
+            if key_of(obj) not in live:
+                metadata = {"metadata": {"ownerReferences": [owner]}} if owned else {}
+                writes.actions.append(Action("create", merge(obj, metadata)))
+            if key_of(obj) not in ours:
+                return
+
+    if launch.outcome in ("Succeeded", "Failed"):
+        # A finished job stays, for its logs, and so does the runtime that a TrainJob refers to.
+        jobs = (obj for obj in ours.values() if labels.PLACEHOLDER not in labels_of(obj))
+        over = {name_of(obj) for obj in jobs if has_succeeded(obj) or has_failed(obj)}
+        made = turn.runtime.creates(launch.choices)
+        wanted.update((kind, name) for kind, name in ours if kind in made and name in over)
+    elif not launch.outcome:
+        writes.actions += _volumes(turn)
+        for obj in (*renders.supporting(launch), *objects.domains(launch)):
+            ensure([obj])
+        asking = [objects.labelled(launch, obj) for obj in capacity_objects(launch)]
+        ensure(asking)
+        writes.actions += _renewals(launch, [ours[k] for k in map(key_of, asking) if k in ours])
+        supported = all(key_of(obj) in ours for obj in renders.supporting(launch))
+        for name, members in launch.members().items():
+            gang = renders.gang(launch, name, members)
+            ensure(gang.first)
+            wanted.update(map(key_of, gang.workloads))
+            first = [ours.get(key_of(obj)) for obj in gang.first]
+            if supported and all(obj and turn.scheduler.accepts_pods(obj) for obj in first):
+                for chain in _chains(gang.workloads):
+                    ensure(chain, owned=turn.scheduler.allows_owner)
+            mine = [ours[key] for key in map(key_of, gang.workloads) if key in ours]
+            writes.actions += _releases(turn, members, mine)
+    kept = wanted & ours.keys()
+    # Operators copy our labels onto the objects that they make.
+    unwanted = [obj for key, obj in live.items() if key not in kept and not is_controlled(obj)]
+    _remove(turn, unwanted, writes, keep_finished=bool(launch.outcome and kept))
+    return writes
+
+
+def _chains(workloads: Sequence[Obj]) -> list[Sequence[Obj]]:
+    """Objects of one kind are created side by side; of several kinds, in their order."""
+    if len({obj["kind"] for obj in workloads}) > 1:
+        return [workloads]
+    return [[obj] for obj in workloads]
+
+
+def _volumes(turn: Turn) -> Iterator[Action]:
+    if not turn.launch.gangs[BASE].served:
+        for claim in objects.volume_claims(turn.launch):
+            if turn.snapshot.find(kinds.VOLUME_CLAIM, name_of(claim)) is None:
+                yield Action("create", claim)
+
+
+def _renewals(launch: Launch, live: Sequence[Obj]) -> Iterator[Action]:
+    for obj in live:
+        if launch.capacity and (
+            patch := ROUTES[launch.capacity.route].renewal(launch.capacity, obj)
+        ):
+            yield Action("patch", obj, patch)
+
+
+def _releases(turn: Turn, members: Sequence[Replica], live: Sequence[Obj]) -> Iterator[Action]:
+    """Lift our gate, and only ours, from the pods of released replicas and from their templates."""
+    for replica in members:
+        for pod in turn.roll.of(replica).pods if replica.stage == "released" else ():
+            if labels.GATE in gates_of(pod) and not is_deleting(pod):
+                yield Action("lift", pod, _lift(turn.launch, replica, pod))
+    if all(replica.stage != "held" for replica in members):
+        for obj in live:
+            if patch := turn.runtime.release_patch(obj):
+                yield Action("patch", obj, patch)
+
+
+def _lift(launch: Launch, replica: Replica, pod: Obj) -> Obj:
+    patch: Obj = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
+    if labels.REPLICA not in labels_of(pod):
+        patch["metadata"] = {"labels": {labels.REPLICA: str(replica.index)}}
+    if replica.rack:
+        patch["spec"]["nodeSelector"] = {launch.workload.topology_key: replica.rack}
+    return patch
+
+
+def _remove(turn: Turn, unwanted: Sequence[Obj], writes: Writes, *, keep_finished: bool) -> None:
+    """Pods go first, then the domains that they claim."""
+    launch, snapshot = turn.launch, turn.snapshot
+    pods = snapshot.pods if launch.outcome else turn.roll.leftovers(launch)
+    pods = [
+        pod
+        for pod in pods
+        if not (keep_finished and is_finished(pod))
+        and not is_overdue(pod, launch, turn.now)
+        and not (launch.outcome in (None, "Failed") and snapshot.is_stranded(pod))
+    ]
+    claimed = {name for pod in pods for name in claim_templates(pod)}
+    owners_left = any(labels.GANG in labels_of(obj) and not is_deleting(obj) for obj in unwanted)
+    for obj in [*unwanted, *(pod for pod in pods if not pod["metadata"].get("ownerReferences"))]:
+        is_domain = Kind.of(obj) == kinds.COMPUTE_DOMAIN
+        if not is_deleting(obj) and not (is_domain and (owners_left or name_of(obj) in claimed)):
+            writes.actions.append(Action("delete", obj))
+    writes.remains += [*pods, *(o for o in unwanted if not is_overdue(o, launch, turn.now))]

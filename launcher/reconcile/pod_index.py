@@ -1,0 +1,199 @@
+"""The roll call: which pods belong to which replica, and how far they have come."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from launcher.integrations import RUNTIMES
+from launcher.kube import kinds, labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import (
+    condition,
+    dig,
+    holds,
+    is_deleting,
+    labels_of,
+    name_of,
+    parse_time,
+)
+from launcher.kube.pods import container_statuses, is_finished, node_of, phase_of
+from launcher.kube.snapshot import Snapshot
+from launcher.render import names
+from launcher.spec.template import CONTAINER
+from launcher.state.run import Launch, Replica
+
+
+@dataclass
+class Turnout:
+    """The pods of one replica's current attempt."""
+
+    expected: int
+    pods: list[Obj] = field(default_factory=list)
+    present: int = 0
+    """Like the counts below, this leaves out pods that are being deleted."""
+    bound: int = 0
+    ready: int = 0
+    was_ready: int = 0
+    """Ready, or last heard of as ready on a node that is now lost."""
+    stranded: list[Obj] = field(default_factory=list)
+    racks: set[str | None] = field(default_factory=set)
+
+    @property
+    def is_bound(self) -> bool:
+        return self.bound >= self.expected
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready >= self.expected and len(self.racks) <= 1
+
+    @property
+    def last_bound(self) -> float:
+        """When a pod was last given a node, or 0."""
+        times = (
+            condition(p, "PodScheduled").get("lastTransitionTime") for p in self.pods if node_of(p)
+        )
+        return max(map(parse_time, times), default=0.0)
+
+    @property
+    def last_ready(self) -> float:
+        times = (condition(pod, "Ready").get("lastTransitionTime") for pod in self.pods)
+        return max(map(parse_time, times), default=0.0)
+
+    def crashes(self) -> list[tuple[float, Obj]]:
+        """Each pod whose main container has ever ended, after when it last did."""
+        return [
+            (parse_time(ended.get("finishedAt")), pod)
+            for pod in self.pods
+            for status in dig(pod, "status", "containerStatuses", default=())
+            if status.get("name") == CONTAINER
+            and (
+                ended := dig(status, "state", "terminated")
+                or dig(status, "lastState", "terminated")
+            )
+        ]
+
+    def is_harmed_since(self, moment: float) -> bool:
+        """Whether a pod has lost its node, or has been made again or restarted since then."""
+        births = [pod["metadata"]["creationTimestamp"] for pod in self.pods]
+        deaths = [
+            dig(status, "lastState", "terminated", "finishedAt")
+            for pod in self.pods
+            for status in container_statuses(pod)
+        ]
+        return bool(self.stranded) or any(parse_time(time) > moment for time in births + deaths)
+
+
+class Roll:
+    def __init__(self, launch: Launch, snapshot: Snapshot) -> None:
+        self._launch, self._snapshot = launch, snapshot
+        self._turnouts: dict[tuple[str, int], Turnout] = {}
+        self._others: list[Obj] = []
+        runtime = RUNTIMES[launch.choices.runtime]
+        joined = _joined_nodes(launch, snapshot)
+        for pod in snapshot.pods:
+            own = labels_of(pod)
+            if (
+                own.get(labels.REVISION) != launch.revision
+                or own.get(labels.ROLE) not in launch.shapes
+                or broken_labels(pod)
+            ):
+                self._others.append(pod)
+                continue
+            shape = launch.shapes[own[labels.ROLE]]
+            key = (f"{shape.role}-{runtime.replica_index(launch, pod)}", int(own[labels.ATTEMPT]))
+            if key not in self._turnouts:
+                self._turnouts[key] = Turnout(shape.pods)
+            domain = replica.domain if (replica := launch.replicas.get(key[0])) else None
+            self._count(self._turnouts[key], pod, shape.in_rack, joined.get(domain))
+
+    def of(self, replica: Replica) -> Turnout:
+        """Empty for an attempt that began after the roll was called."""
+        found = self._turnouts.get((replica.name, replica.attempt)) if replica.has_pods else None
+        return found or Turnout(self._launch.shapes[replica.role].pods)
+
+    def current(self, launch: Launch) -> list[Obj]:
+        return [pod for replica in launch.replicas.values() for pod in self.of(replica).pods]
+
+    def leftovers(self, launch: Launch) -> list[Obj]:
+        """Pods of earlier attempts and revisions, and placeholders."""
+        live = {(r.name, r.attempt) for r in launch.replicas.values() if r.has_pods}
+        old = (turnout for key, turnout in self._turnouts.items() if key not in live)
+        return [*self._others, *(pod for turnout in old for pod in turnout.pods)]
+
+    def all_bound(self, replicas: Iterable[Replica]) -> bool:
+        return all(self.of(replica).is_bound for replica in replicas)
+
+    @cached_property
+    def open_domains(self) -> set[int]:
+        """Domains whose claim template exists and is theirs: pods may be created for these."""
+        launch, snapshot = self._launch, self._snapshot
+        templates = {
+            name_of(template): labels_of(template).get(labels.DOMAIN_UID)
+            for template in snapshot.all(kinds.CLAIM_TEMPLATE)
+            if not is_deleting(template)
+        }
+        hidden = kinds.CLAIM_TEMPLATE not in snapshot.objects
+        return {
+            number
+            for number, domain in live_domains(launch, snapshot).items()
+            # The controller writes the status only after it has made the template.
+            if (hidden and "status" in domain)
+            or templates.get(name_of(domain)) == domain["metadata"]["uid"]
+        }
+
+    def _count(self, turnout: Turnout, pod: Obj, in_rack: bool, joined: set[str] | None) -> None:
+        turnout.pods.append(pod)
+        node = node_of(pod)
+        stranded = bool(node) and not is_finished(pod) and self._snapshot.is_stranded(pod)
+        if stranded:
+            turnout.stranded.append(pod)
+            turnout.was_ready += holds(pod, "ContainersReady")
+        if is_deleting(pod):
+            return
+        turnout.present += 1
+        if not node:
+            return
+        turnout.bound += 1
+        if in_rack and node in (self._snapshot.nodes or ()):
+            turnout.racks.add(self._snapshot.rack_of(node))
+        linked = joined is None or node in joined
+        if not stranded and (phase_of(pod) == "Succeeded" or (linked and holds(pod, "Ready"))):
+            turnout.ready += 1
+            turnout.was_ready += 1
+
+
+def broken_labels(pod: Obj) -> list[str]:
+    """Those that say where a pod belongs, and that someone has removed or overwritten."""
+    own = labels_of(pod)
+    if labels.PLACEHOLDER in own:
+        return []
+    numbers = {labels.ATTEMPT: "", labels.REPLICA: "0"}  # a job's pods get the second later
+    broken = [key for key, default in numbers.items() if not own.get(key, default).isdecimal()]
+    return broken + [key for key in (labels.ROLE, labels.REVISION) if key not in own]
+
+
+def live_domains(launch: Launch, snapshot: Snapshot) -> dict[int, Obj]:
+    found = {
+        name_of(domain): domain
+        for domain in snapshot.all(kinds.COMPUTE_DOMAIN)
+        if not is_deleting(domain) and labels_of(domain).get(labels.REVISION) == launch.revision
+    }
+    named = {number: names.domain(launch, number) for number in launch.domains}
+    return {number: found[name] for number, name in named.items() if name in found}
+
+
+def _joined_nodes(launch: Launch, snapshot: Snapshot) -> dict[int | None, set[str]]:
+    """The nodes whose daemon is ready, for each domain that lists its nodes at all."""
+    return {
+        number: {node["name"] for node in nodes if node.get("status", "Ready") == "Ready"}
+        for number, domain in live_domains(launch, snapshot).items()
+        if (nodes := dig(domain, "status", "nodes"))
+    }
+
+
+def is_overdue(obj: Obj, launch: Launch, now: float) -> bool:
+    """Whether it has been terminating for so long that nobody should wait for it."""
+    due = parse_time(obj["metadata"].get("deletionTimestamp"))
+    return bool(due) and now >= due + launch.workload.timing.terminating_grace

@@ -1,0 +1,38 @@
+"""What the runtimes that go through an operator share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from launcher.findings import Finding
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import labels_of, merge
+from launcher.plan.roles import Shape
+from launcher.spec.template import main_container
+from launcher.spec.workloads import AnyWorkload
+
+FIRST_RANK = labels.PREFIX + "first-rank"
+"""Where a template covers only some ranks: the rank of its pod with index 0."""
+
+
+def from_rank(template: Obj, first: int) -> Obj:
+    return merge(template, {"metadata": {"labels": {FIRST_RANK: str(first)}}})
+
+
+def first_rank(pod: Obj) -> int:
+    return int(labels_of(pod).get(FIRST_RANK, 0))
+
+
+def has_command(workload: AnyWorkload, shape: Shape) -> bool:
+    """Whether the command is known, so that a shell can add an offset to the rank before it."""
+    generated = getattr(workload, "engine", None) or getattr(workload, "function", None)
+    return bool(generated or main_container({"spec": shape.pod_specs[-1]}).get("command"))
+
+
+def roles_that_set(field: str, shapes: Iterable[Shape]) -> list[str]:
+    return [shape.role for shape in shapes if any(spec.get(field) for spec in shape.pod_specs)]
+
+
+def unsupported(cause: str, fix: str) -> Finding:
+    return Finding("unsupported-stack", cause, fix, False)

@@ -1,0 +1,88 @@
+"""The pod that stands for a real one in a request for nodes."""
+
+from __future__ import annotations
+
+from launcher.kube import labels
+from launcher.kube.kinds import Obj
+from launcher.kube.nodes import required_node_terms
+from launcher.kube.resources import ONE
+from launcher.plan.roles import Shape
+from launcher.render import names
+from launcher.state.run import CapacityRequest, Launch
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PROTECTION = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+# A queue or a gang scheduler would hold the pods back, where no autoscaler sees them.
+_QUEUE_WORDS = ("queue", "kueue", "volcano", "kai.scheduler", "run.ai", "scheduling.")
+_NAME_LIMIT = 57
+
+
+def request_name(launch: Launch, request: CapacityRequest, role: str = "") -> str:
+    return names.fit(launch.name, f"ask{request.attempt}-{role}".rstrip("-"), _NAME_LIMIT)
+
+
+def request_labels(request: CapacityRequest) -> dict[str, str]:
+    return {labels.PLACEHOLDER: str(request.attempt)}
+
+
+def placement(launch: Launch, shape: Shape) -> Obj:
+    """The fields of a pod spec that say which nodes will do."""
+    real, workload = shape.pod_specs[-1], launch.workload
+    terms = required_node_terms(real)
+    if workload.racks and shape.in_rack:
+        only = {"key": workload.topology_key, "operator": "In", "values": workload.racks}
+        terms = [
+            term | {"matchExpressions": [*term.get("matchExpressions", ()), only]}
+            for term in terms or [{}]
+        ]
+    spec: Obj = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
+    if terms:
+        spec["affinity"] = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
+    return spec
+
+
+def stand_in(launch: Launch, request: CapacityRequest, role: str) -> Obj:
+    """A template with a role's size and placement, and none of its claims, volumes or gates."""
+    shape = launch.shapes[role]
+    real = shape.pod_specs[-1]
+    amounts = {
+        name: f"{amount}m" if amount % ONE else str(amount // ONE)
+        for name, amount in sorted(shape.requests.items())
+        if name != "pods"
+    }
+    container = {
+        "name": "placeholder",
+        "image": launch.workload.placeholder_image,
+        "resources": {"requests": amounts, "limits": amounts},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    spec: Obj = placement(launch, shape) | {
+        "containers": [container],
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        # It carries the user's labels, for admission policies; never Ready, it joins no Service.
+        "readinessGates": [{"conditionType": labels.PLACEHOLDER}],
+    }
+    if "imagePullSecrets" in real:
+        spec["imagePullSecrets"] = real["imagePullSecrets"]
+    # A high priority would preempt others for a gang that may never fit.
+    if launch.priority < 0 and "priorityClassName" in real:
+        spec["priorityClassName"] = real["priorityClassName"]
+    mine = {labels.KEY: launch.key} | request_labels(request)
+    if shape.claims and shape.gpus < launch.choices.node_gpus:
+        # The real pod takes the node's one channel, so each stand-in needs a node of its own.
+        apart = {"labelSelector": {"matchLabels": mine}, "topologyKey": "kubernetes.io/hostname"}
+        spec["affinity"] = spec.get("affinity", {}) | {"podAntiAffinity": {_REQUIRED: [apart]}}
+    users = {
+        key: value
+        for key, value in shape.settings.labels.items()
+        if not any(word in key for word in _QUEUE_WORDS)
+    }
+    annotations = _PROTECTION | {labels.SUBMITTED: f"{launch.submitted:.3f}"}
+    metadata = {"labels": users | names.run_labels(launch) | mine, "annotations": annotations}
+    return {"metadata": metadata, "spec": spec}

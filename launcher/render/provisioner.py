@@ -1,0 +1,58 @@
+"""What a way of asking for nodes must tell the rest of launcher."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from launcher.findings import Finding
+from launcher.kube.kinds import Obj
+from launcher.kube.snapshot import Snapshot
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.render.stack import Component, Setup
+from launcher.spec.workloads import AnyWorkload
+from launcher.state.run import CapacityRequest, Launch
+
+IN_SIGHT = "autoscalers"
+"""The option that lists the autoscalers seen at submit."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What the autoscaler makes of a request.
+
+    silent: no nodes promised yet. coming: nodes are on their way. retry: this request failed, a
+    later one may not. limit: no more nodes will come. ignored: nobody serves this route.
+    """
+
+    verdict: Literal["silent", "coming", "retry", "limit", "ignored"]
+    finding: Finding | None = None
+    progress: float = 0.0
+    """When it last showed progress, which is what moves the deadline."""
+    refused: int = 0
+    """How many of the pods asked for will get no node."""
+    held: int = 0
+    """How many GPU pods of the request hold a node."""
+
+
+class Route(Component):
+    fallback: str | None = None
+    """The route to take if this one is ignored, or keeps failing without saying why."""
+
+    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+        return Setup(options={IN_SIGHT: ",".join(survey.autoscalers)})
+
+    @abstractmethod
+    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
+        """What asks for `request.pods`. Each is created once, after those before it."""
+
+    @abstractmethod
+    def signal(
+        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> Signal: ...
+
+    def renewal(self, request: CapacityRequest, live: Obj) -> Obj | None:
+        """The merge patch that makes a live object last until `request.deadline`, if needed."""
+        return None

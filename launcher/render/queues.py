@@ -1,0 +1,103 @@
+"""What every scheduler with queues asks before a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from launcher.findings import Evidence, Finding
+from launcher.kube.kinds import Kind, Obj
+from launcher.kube.objects import name_of
+from launcher.plan.choices import Choices
+from launcher.plan.cluster_info import Survey
+from launcher.plan.roles import WORKER_ROLES, shapes_of
+from launcher.spec.workloads import AnyWorkload
+
+_LISTED = 8
+
+
+def by_name(survey: Survey, *versions: Kind) -> dict[str, Obj] | None:
+    """The objects of the first of these kinds that could be read, or None."""
+    for kind in versions:
+        if kind in survey.snapshot.objects:
+            return {name_of(obj): obj for obj in survey.snapshot.all(kind)}
+    return None
+
+
+def pick_queue(asked: str | None, usable: Collection[str], usual: Sequence[str]) -> str:
+    """The queue asked for, else a usual one that is usable, else the only usable one."""
+    if asked:
+        return asked
+    only = next(iter(usable)) if len(usable) == 1 else usual[-1]
+    return next((name for name in usual if name in usable), only)
+
+
+def queue_note(scheduler: str, queue: str, survey: Survey, *, checked: bool) -> str:
+    if checked:
+        return f"Gangs wait in {scheduler} queue {queue}."
+    reason = "there is no cluster to ask" if survey.offline else "you may not read queues"
+    return f"The check of {scheduler} queue {queue} was skipped: {reason}."
+
+
+def bad_queue(cause: str, usable: Collection[str]) -> Finding:
+    names = sorted(usable)
+    choices = ", ".join(names[:_LISTED]) + (", …" if len(names) > _LISTED else "")
+    if not names:
+        fix = "Ask the cluster's admin for a queue."
+    else:
+        fix = f"Set `queue` to {'one of ' if len(names) > 1 else ''}{choices}."
+    return Finding("bad-queue", cause, fix, False)
+
+
+def over_limit(
+    workload: AnyWorkload, choices: Choices, queue: str, limit: float | None
+) -> tuple[Finding, ...]:
+    """A refusal if the base gang needs more GPUs than `queue`, a `Kind/name`, can ever give."""
+    shapes = shapes_of(workload, choices).values()
+    whole = choices.single_gang or shares_barrier(choices)
+    gpus = sum((s.replicas if whole else s.base_replicas) * s.replica_gpus for s in shapes)
+    if limit is None or gpus <= limit:
+        return ()
+    return (
+        Finding(
+            "queue-too-small",
+            f"The pods that start together need {gpus} GPUs, but {queue} allows at most {limit:g}.",
+            "Use a larger queue, or have its limit raised.",
+            False,
+            evidence=(Evidence(queue, f"limit of {limit:g} GPUs"),),
+        ),
+    )
+
+
+def shares_barrier(choices: Choices) -> bool:
+    """Whether replicas wait for each other in a domain, so that a queue must take all or none."""
+    return choices.barrier and choices.nvlink == "rack"
+
+
+def barrier_note(workload: AnyWorkload, choices: Choices) -> tuple[str, ...]:
+    if workload.kind == "Training" or not shares_barrier(choices):
+        return ()
+    return (
+        "All replicas queue as one gang: a barrier domain starts no pod until every one has "
+        "joined, and a queue never admits two gangs together.",
+    )
+
+
+def why_launcher_places(workload: AnyWorkload, choices: Choices) -> str | None:
+    """What no gang scheduler can be told about this workload's racks, as a clause."""
+    if not choices.racked:
+        return "the nodes have no racks"
+    if workload.exclusive != "none":
+        return "it cannot be told to keep others out of a rack"
+    if workload.kind == "Training":
+        return None
+    shapes = shapes_of(workload, choices).values()
+    workers = sum(shape.replicas for shape in shapes if shape.role in WORKER_ROLES)
+    if workers > 1 and (choices.nvlink == "rack" or workload.placement == "one-rack"):
+        return "it cannot be told that several replicas share one"
+    return None
+
+
+def placement_note(scheduler: str, obstacle: str | None) -> str:
+    if obstacle:
+        return f"launcher picks the racks, not {scheduler}: {obstacle}."
+    return f"{scheduler} picks the racks, and launcher checks the result."

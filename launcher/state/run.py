@@ -1,0 +1,200 @@
+"""A launch: one revision of a run, with where each replica goes and how far it has come.
+
+This is all that a run's record holds. A new field needs a key in `state/wire.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from launcher.findings import Finding
+from launcher.kube import labels
+from launcher.plan.choices import Choices
+from launcher.plan.roles import Shape, shapes_of
+from launcher.spec.workloads import AnyWorkload
+
+BASE = "base"
+
+Stage = Literal["waiting", "seated", "held", "released"]
+"""waiting: no rack. seated: rack and domain, no pods. held: gated pods. released: free to bind."""
+
+Outcome = Literal["Succeeded", "Failed", "Stopped", "Deleting"]
+
+
+@dataclass(frozen=True)
+class Seat:
+    rack: str | None = None
+    """None where launcher does not pick it, and for pods that can run anywhere."""
+    group: int | None = None
+    """Replicas of one group share a rack, whoever picks it."""
+    domain: int | None = None
+    nodes: tuple[str, ...] = ()
+    """For pods that share nodes, or that unlike pods could displace: where they were counted."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    role: str
+    index: int
+    gang: str = BASE
+    attempt: int = 0
+    """Part of its objects' names: a new attempt means new pods."""
+    stage: Stage = "waiting"
+    seat: Seat | None = None
+    since: float = 0.0
+    """When it entered this stage."""
+    served: float = 0.0
+    """When this attempt was first seen Ready, or 0."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    @property
+    def rack(self) -> str | None:
+        return self.seat.rack if self.seat else None
+
+    @property
+    def domain(self) -> int | None:
+        return self.seat.domain if self.seat else None
+
+    @property
+    def has_pods(self) -> bool:
+        return self.stage in ("held", "released")
+
+
+@dataclass(frozen=True)
+class Gang:
+    name: str
+    attempt: int = 0
+    """Goes up when all its replicas start again."""
+    served: bool = False
+    """It has once been Ready, so it is never torn down to make room."""
+    slot: bool = False
+    """It counts toward `max_starting`."""
+    failures: int = 0
+    setbacks: int = 0
+    """How often it has had to give its nodes back."""
+    not_before: float = 0.0
+    """The end of its pause."""
+    giving_up: bool = False
+    parked: bool = False
+    probation: bool = False
+    """It was parked before, so it starts alone."""
+    avoid_rack: str | None = None
+    why: Finding | None = None
+    """What last set it back."""
+
+
+@dataclass(frozen=True)
+class CapacityRequest:
+    """Nodes being asked of an autoscaler."""
+
+    route: str
+    attempt: int = 0
+    """Part of its objects' names."""
+    failures: int = 0
+    setbacks: int = 0
+    """How often its placeholders have had to give their nodes back."""
+    needed: dict[str, int] = field(default_factory=dict)
+    """The pods that have no room, by role."""
+    pods: dict[str, int] = field(default_factory=dict)
+    """What is asked for, by role. Empty during a pause, and once it is spent."""
+    asked: float = 0.0
+    moved: float = 0.0
+    """When this attempt last made progress, or 0."""
+    heard: float = 0.0
+    """The last sign of progress, by the cluster's clock."""
+    nodes: int = 0
+    """How many nodes there were to see by then."""
+    unfit: int = 0
+    """How many of them lacked GPUs, a rack or a channel from the first, and so are not new."""
+    deadline: float = 0.0
+    not_before: float = 0.0
+    yielding: bool = False
+    """It is withdrawn until a senior launch has taken its nodes."""
+    spent: bool = False
+    """The autoscaler has nothing more to give, and is left alone until `not_before`."""
+    why: Finding | None = None
+
+
+@dataclass
+class Launch:
+    namespace: str
+    name: str
+    workload: AnyWorkload
+    choices: Choices
+    revision: str = "preview"
+    submitted: float = 0.0
+    """Gives its seniority. A new revision resets it, unless the last one failed."""
+    started: float = 0.0
+    """When this revision began."""
+    priority: int = 0
+    replicas: dict[str, Replica] = field(default_factory=dict)
+    gangs: dict[str, Gang] = field(default_factory=dict)
+    domains: dict[int, int] = field(default_factory=dict)
+    """Each domain's number and its numNodes."""
+    counter: int = 0
+    """The last number given to a group, a domain or a capacity request."""
+    first_attempt: int = 0
+    """Above every attempt that is over, so that new pods never take an old pod's name."""
+    earlier_kinds: tuple[tuple[str, str], ...] = ()
+    """The API version and name of each kind that only a replaced revision created."""
+    restarts: int = 0
+    has_run: bool = False
+    """An earlier attempt of the job was Running."""
+    avoid_nodes: tuple[str, ...] = ()
+    capacity: CapacityRequest | None = None
+    outcome: Outcome | None = None
+    findings: tuple[Finding, ...] = ()
+    """Why it ended, or why its last driver left."""
+    timeline: tuple[tuple[float, str], ...] = ()
+    shapes: dict[str, Shape] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.shapes = self.shapes or shapes_of(self.workload, self.choices)
+
+    @property
+    def key(self) -> str:
+        return labels.run_key(self.namespace, self.name)
+
+    def copy(self) -> Launch:
+        return replace(
+            self, replicas=dict(self.replicas), gangs=dict(self.gangs), domains=dict(self.domains)
+        )
+
+    def members(self) -> dict[str, list[Replica]]:
+        """Each gang's replicas, the base gang first."""
+        members: dict[str, list[Replica]] = {name: [] for name in self.gangs}
+        for replica in self.replicas.values():
+            members[replica.gang].append(replica)
+        return members
+
+    def pod_count(self, replicas: Iterable[Replica]) -> int:
+        return sum(self.shapes[replica.role].pods for replica in replicas)
+
+    def put(self, *parts: Replica | Gang) -> None:
+        for part in parts:
+            if isinstance(part, Replica):
+                self.replicas[part.name] = part
+            else:
+                self.gangs[part.name] = part
+
+    def next_number(self) -> int:
+        self.counter += 1
+        return self.counter
+
+    def enrol(self) -> None:
+        """Make the replicas and gangs those that the shapes call for, keeping what exists."""
+        old_replicas, old_gangs = self.replicas, self.gangs
+        self.replicas, self.gangs = {}, {}
+        self.put(old_gangs.get(BASE, Gang(BASE, self.first_attempt)))
+        # Roles take turns, so that each batch of scaled gangs has about the overall mix.
+        turns = [(i / s.replicas, s, i) for s in self.shapes.values() for i in range(s.replicas)]
+        for _, shape, index in sorted(turns, key=lambda t: (t[2] >= t[1].base_replicas, t[0])):
+            name = f"{shape.role}-{index}"
+            gang = BASE if index < shape.base_replicas else name
+            replica = old_replicas.get(name, Replica(shape.role, index, gang, self.first_attempt))
+            self.put(replica, old_gangs.get(replica.gang, Gang(replica.gang, self.first_attempt)))
