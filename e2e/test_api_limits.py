@@ -12,8 +12,8 @@ from e2e import listeners
 from e2e.support import wait_until
 from launcher.cluster import route
 from launcher.cluster.api import Api
-from launcher.cluster.cache import Observer
-from launcher.cluster.informer import Mirror
+from launcher.cluster.cache import RunCache
+from launcher.cluster.informer import Informer
 from launcher.errors import WaitTimeout
 from launcher.kube import kinds
 
@@ -76,7 +76,7 @@ def soon(api):
 CALLS = {
     "list": lambda api: api.list(kinds.CONFIG_MAP, "n"),
     "write": lambda api: api.create(kinds.CONFIG_MAP.new("x", "n")),
-    "observer": lambda api: Observer(api, "n", "x", {kinds.CONFIG_MAP: True}, follow=True).include(
+    "observer": lambda api: RunCache(api, "n", "x", {kinds.CONFIG_MAP: True}, follow=True).include(
         [kinds.CONFIG_MAP]
     ),
 }
@@ -119,7 +119,7 @@ def test_closing_does_not_wait_for_a_watch_that_gets_no_answer(served_by):
         return hangs(request)
 
     api = served_by(answer)
-    observer = Observer(api, "n", "x", {kinds.POD: True}, follow=True)
+    observer = RunCache(api, "n", "x", {kinds.POD: True}, follow=True)
     observer.include([kinds.POD])
     assert asked.wait(30)
     observer.close()
@@ -135,7 +135,7 @@ def test_a_list_starts_over_when_a_later_page_has_expired(served_by):
 
     api = served_by(answer)
     assert [pod["metadata"]["name"] for pod in api.list(kinds.POD)] == ["a", "b"]
-    mirror = Mirror(api, kinds.POD, keep=lambda pod: pod["metadata"]["name"])
+    mirror = Informer(api, kinds.POD, keep=lambda pod: pod["metadata"]["name"])
     mirror.refresh()
     assert mirror.values() == ["a", "b"]
 
@@ -149,7 +149,9 @@ def test_watches_that_end_at_once_are_spaced_out_and_lists_take_over(served_by):
         watches.append(time.monotonic())
         return request.reply(b"")
 
-    mirror = Mirror(served_by(answer), kinds.POD, keep=lambda pod: pod["metadata"]["name"]).start()
+    mirror = Informer(
+        served_by(answer), kinds.POD, keep=lambda pod: pod["metadata"]["name"]
+    ).start()
     wait_until(lambda: len(watches) >= 5)
     mirror.stop()
     assert watches[4] - watches[0] >= 0.05 + 0.1 + 0.2 + 0.4  # a slow machine only adds to it

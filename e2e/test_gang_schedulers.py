@@ -16,7 +16,7 @@ from e2e.standins.kueue.admission import WORKLOAD
 from e2e.standins.volcano import Volcano
 from e2e.support import bound_pods, rack_of, ready_pods, stays, wait_until
 from launcher import Disaggregated, Launcher, Phase, Role, Training, Volume
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.errors import Refused, RunFailed
 from launcher.kube import kinds, labels
 from launcher.kube.objects import holds, labels_of
@@ -216,7 +216,7 @@ def test_a_preempted_job_queues_again_and_spends_no_restart(
     ended, events = attached(workload, until=Phase.SUCCEEDED)
     wait_until(lambda: any(event.status.phase == Phase.RUNNING for event in events))
     before = uids(ready_pods(api, namespace))
-    with Session(api, namespace, workload.name) as session:  # as if it had run for hours
+    with RunStore(api, namespace, workload.name) as session:  # as if it had run for hours
         session.update(lambda launch: replace(launch, started=launch.started - 7200))
 
     running[-1].evict(namespace)

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from launcher.cluster.api import Api
 from launcher.driver import goals, record
-from launcher.driver.discover import take_survey
+from launcher.driver.discover import discover
 from launcher.driver.goals import Goal, Timeout
 from launcher.driver.listing import list_runs
 from launcher.driver.loop import OnEvent
 from launcher.driver.preflight import preflight
 from launcher.driver.start import name_for, start
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.errors import InvalidInput, LauncherError, RunFailed, RunNotFound
 from launcher.model import check_model, without_check_settings
-from launcher.placement.hardware import survey_of
+from launcher.placement.hardware import described_cluster
 from launcher.reconcile.changes import difference
 from launcher.reconcile.prepare import prepare, refuse
 from launcher.reconcile.preview import Preview
@@ -95,13 +95,13 @@ class Launcher:
         """The plan, after every check that a submit makes before it creates anything."""
         workload = ship(require_workload(workload))
         found = workload.name and record.read(self._api, self.namespace, workload.name)
-        if found and found.launch.outcome != "Deleting" and not replace:
-            refuse(difference(found.launch.workload, without_check_settings(workload)))
-            if isinstance(workload, Disaggregated) and not found.launch.outcome:
+        if found and found.state.outcome != "Deleting" and not replace:
+            refuse(difference(found.state.workload, without_check_settings(workload)))
+            if isinstance(workload, Disaggregated) and not found.state.outcome:
                 # A submit would only attach.
                 workload = workload.model_copy(update={"model_check": False})
         preview, notes = self._preview(workload, None)
-        cleared = preflight(self._api, preview.launch, found.launch if found and replace else None)
+        cleared = preflight(self._api, preview.state, found.state if found and replace else None)
         return preview.plan(self._api.now(), (*notes, *cleared.skipped))
 
     def render(
@@ -139,15 +139,15 @@ class Launcher:
         goal, workload = Goal.of(until, require_all, timeout), ship(require_workload(workload))
         name = name_for(workload)
         with contextlib.ExitStack() as stack:
-            session = Session(self._api, self.namespace, name, deadline=goal.deadline)
-            stack.enter_context(session)
+            store = RunStore(self._api, self.namespace, name, deadline=goal.deadline)
+            stack.enter_context(store)
             show = partial(showing, on_event)
-            start(session, workload, replacing=replace, owner=owner, showing=show)
+            start(store, workload, replacing=replace, owner=owner, showing=show)
             shown = show()
             if wait:
-                goals.drive(session, goal, stack.enter_context(shown))
+                goals.drive(store, goal, stack.enter_context(shown))
             else:
-                arguments = (stack.pop_all(), session, goal, shown)
+                arguments = (stack.pop_all(), store, goal, shown)
                 threading.Thread(target=_drive_aside, args=arguments, daemon=True).start()
         return Run(self._api, self.namespace, name)
 
@@ -196,11 +196,11 @@ class Launcher:
         """With the model check's notes."""
         workload = ship(require_workload(workload))
         if fleet:
-            survey = survey_of(fleet, self._namespace or "default", workload)
+            cluster = described_cluster(fleet, self._namespace or "default", workload)
         else:
-            survey = take_survey(self._api, self.namespace, workload)
-        launch, preview = prepare(workload, name_for(workload), survey)
-        return preview, check_model(workload, launch, survey)
+            cluster = discover(self._api, self.namespace, workload)
+        state, preview = prepare(workload, name_for(workload), cluster)
+        return preview, check_model(workload, state, cluster)
 
 
 def _checked(name: str) -> str:
@@ -212,15 +212,15 @@ def _checked(name: str) -> str:
 
 def _drive_aside(
     resources: contextlib.ExitStack,
-    session: Session,
+    store: RunStore,
     goal: Goal,
     shown: contextlib.AbstractContextManager[OnEvent],
 ) -> None:
     with resources, shown as on_event:
         try:
-            goals.drive(session, goal, on_event)
+            goals.drive(store, goal, on_event)
         except RunFailed:
             pass  # the run's status tells the same story to whoever asks
         except LauncherError as error:
             level = logging.INFO if isinstance(error, RunNotFound) else logging.WARNING
-            logging.getLogger("launcher").log(level, "Stopped driving %s: %s", session.name, error)
+            logging.getLogger("launcher").log(level, "Stopped driving %s: %s", store.name, error)

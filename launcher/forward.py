@@ -20,7 +20,7 @@ from launcher.kube import kinds
 from launcher.kube.objects import name_of
 from launcher.kube.pods import is_ready
 from launcher.render import names
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 if TYPE_CHECKING:
     from launcher.cluster.portforward import Tunnel
@@ -32,7 +32,7 @@ _HOST = "127.0.0.1"
 
 
 @contextlib.contextmanager
-def forward(api: Api, read: Callable[[], Launch], port: int) -> Iterator[str]:
+def forward(api: Api, read: Callable[[], RunState], port: int) -> Iterator[str]:
     """Yields the URL. `read` gives the run's launch as it is now."""
     with _listen(port) as listener:
         _open(api, read()).close()
@@ -53,24 +53,24 @@ def _listen(port: int) -> socket.socket:
         ) from None
 
 
-def _open(api: Api, launch: Launch) -> Tunnel:
+def _open(api: Api, state: RunState) -> Tunnel:
     """To one of the pods that the run's Service would send a request to."""
     from launcher.cluster.portforward import Tunnel  # loads the Kubernetes client
 
-    name, namespace = launch.name, launch.namespace
-    if names.url(launch) is None:
+    name, namespace = state.name, state.namespace
+    if names.url(state) is None:
         raise InvalidInput(
             f"{name} is a training job, and has no endpoint to forward. Name a service; "
             "`launcher list` shows the runs."
         )
-    if launch.outcome:
+    if state.outcome:
         raise Refused(
-            f"{name} is not serving ({launch.outcome}). "
+            f"{name} is not serving ({state.outcome}). "
             "Start it again with `launcher restart` or `launcher submit`.",
             code="not-serving",
         )
     pods = []
-    if service := api.get(kinds.SERVICE, names.endpoint(launch), namespace):
+    if service := api.get(kinds.SERVICE, names.endpoint(state), namespace):
         selector = ",".join(map("=".join, service["spec"]["selector"].items()))
         pods = list(filter(is_ready, api.list(kinds.POD, namespace, labels=selector)))
     if not service or not pods:

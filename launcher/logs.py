@@ -19,7 +19,7 @@ import urllib3
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Mirror, hang_up, lines
+from launcher.cluster.informer import Informer, hang_up, lines
 from launcher.errors import ClusterError, InvalidInput
 from launcher.integrations import RUNTIMES
 from launcher.kube import kinds, labels
@@ -28,7 +28,7 @@ from launcher.kube.objects import dig, labels_of, name_of
 from launcher.kube.pods import is_finished
 from launcher.reconcile.pod_index import broken_labels
 from launcher.spec.base import suggest
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 MAX_FOLLOWED = 256
 """Each followed pod takes a connection to the API server."""
@@ -80,7 +80,7 @@ class _Source:
 
 def read_logs(
     api: Api,
-    launch: Launch,
+    state: RunState,
     role: str | None = None,
     *,
     replica: int | None = None,
@@ -91,31 +91,31 @@ def read_logs(
     is_over: Callable[[], bool],
 ) -> Iterator[LogLine]:
     """`follow` goes on until no pod is writing and `is_over()` says that none will come."""
-    _check_filters(launch, role, replica, rank, attempt, tail)
+    _check_filters(state, role, replica, rank, attempt, tail)
     wanted = {"role": role, "replica": replica, "rank": rank, "attempt": attempt}
-    selector = f"{labels.KEY}={launch.key},{labels.ROLE},!{labels.PLACEHOLDER}"
+    selector = f"{labels.KEY}={state.key},{labels.ROLE},!{labels.PLACEHOLDER}"
 
     def keep(pod: Obj) -> _Source | None:
-        source = _source(launch, pod)
+        source = _source(state, pod)
         if source and all(v in (None, getattr(source.blank, k)) for k, v in wanted.items()):
             return source
         return None
 
     if follow:
-        return _Follower(api, launch.namespace, selector, keep).lines(tail, is_over)
-    sources = filter(None, map(keep, api.list(kinds.POD, launch.namespace, labels=selector)))
+        return _Follower(api, state.namespace, selector, keep).lines(tail, is_over)
+    sources = filter(None, map(keep, api.list(kinds.POD, state.namespace, labels=selector)))
     return _merged(api, list(sources), tail)
 
 
-def _check_filters(launch: Launch, role: str | None, *numbers: int | None) -> None:
-    if role is not None and role not in launch.shapes:
-        hint = suggest(role, launch.shapes) or f" It has: {', '.join(launch.shapes)}."
-        raise InvalidInput(f"{launch.name} has no role {role!r}.{hint}")
-    shapes = [shape for name, shape in launch.shapes.items() if role in (None, name)]
-    whole_job = launch.workload.kind == "Training"
+def _check_filters(state: RunState, role_name: str | None, *numbers: int | None) -> None:
+    if role_name is not None and role_name not in state.roles:
+        hint = suggest(role_name, state.roles) or f" It has: {', '.join(state.roles)}."
+        raise InvalidInput(f"{state.name} has no role {role_name!r}.{hint}")
+    roles = [role for name, role in state.roles.items() if role_name in (None, name)]
+    whole_job = state.workload.kind == "Training"
     limits = {
-        "replica": max(shape.replicas for shape in shapes),
-        "rank": max(shape.pods * (shape.replicas if whole_job else 1) for shape in shapes),
+        "replica": max(role.replicas for role in roles),
+        "rank": max(role.pods * (role.replicas if whole_job else 1) for role in roles),
         "attempt": None,
         "tail": None,
     }
@@ -124,11 +124,11 @@ def _check_filters(launch: Launch, role: str | None, *numbers: int | None) -> No
             raise InvalidInput(f"{name} should be a whole number from 0 up, not {number!r}.")
         if number and limit and number >= limit:
             raise InvalidInput(
-                f"{role or launch.name} has no {name} {number}; the highest is {limit - 1}."
+                f"{role_name or state.name} has no {name} {number}; the highest is {limit - 1}."
             )
 
 
-def _source(launch: Launch, pod: Obj) -> _Source | None:
+def _source(state: RunState, pod: Obj) -> _Source | None:
     names = [container["name"] for container in pod["spec"]["containers"]]
     container = "main" if "main" in names else names[0]
     statuses = dig(pod, "status", "containerStatuses", default=[])
@@ -136,17 +136,17 @@ def _source(launch: Launch, pod: Obj) -> _Source | None:
     running = dig(status, "state", "running") is not None
     if not (running or dig(status, "state", "terminated") or status.get("lastState")):
         return None
-    runtime, own = RUNTIMES[launch.choices.runtime], labels_of(pod)
-    if broken_labels(pod) or own[labels.ROLE] not in launch.shapes:
+    runtime, own = RUNTIMES[state.choices.runtime], labels_of(pod)
+    if broken_labels(pod) or own[labels.ROLE] not in state.roles:
         return None  # `why` names the first; the second is of a workload since replaced
     blank = LogLine(
         name_of(pod),
         own[labels.ROLE],
-        runtime.replica_index(launch, pod),
-        runtime.rank(launch, pod),
+        runtime.replica_index(state, pod),
+        runtime.rank(state, pod),
         int(own.get(labels.ATTEMPT, 0)),
     )
-    path = f"{path_of(kinds.POD, launch.namespace, blank.pod)}/log"
+    path = f"{path_of(kinds.POD, state.namespace, blank.pod)}/log"
     life = status.get("restartCount", 0), running
     return _Source(blank, pod["metadata"]["uid"], path, container, life, is_finished(pod))
 
@@ -238,7 +238,7 @@ class _Follower:
         self, api: Api, namespace: str, selector: str, keep: Callable[[Obj], _Source | None]
     ) -> None:
         self._api, self._namespace = api, namespace
-        self._pods = Mirror(
+        self._pods = Informer(
             api, kinds.POD, namespace, labels=selector, keep=keep, on_change=self._on_change
         )
         self._inbox: queue.SimpleQueue[LogLine | _Source | Exception | None] = queue.SimpleQueue()

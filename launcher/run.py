@@ -11,14 +11,14 @@ from launcher.cluster.api import Api
 from launcher.driver import cleanup, goals, record, start
 from launcher.driver.goals import Goal, Timeout, deadline_after
 from launcher.driver.loop import OnEvent, Progress, follow
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.errors import LauncherError, RunNotFound
 from launcher.forward import forward
 from launcher.logs import LogLine, read_logs
 from launcher.reconcile import changes
 from launcher.reconcile.unattended import describe
 from launcher.render import names
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 from launcher.status import Diagnosis, Event, Phase, Status
 
 
@@ -50,18 +50,18 @@ class Run:
     @property
     def endpoint(self) -> str | None:
         """A service's URL inside the cluster; None for a training job."""
-        return names.url(self._launch())
+        return names.url(self._state())
 
     def forward(self, port: int = 0) -> contextlib.AbstractContextManager[str]:
         """`with run.forward() as url:` reaches a service from this machine, on loopback.
 
         `port` is the local one; 0 takes a free one.
         """
-        return forward(self._api, self._launch, port)
+        return forward(self._api, self._state, port)
 
     def status(self) -> Status:
-        with self._session(follow=False) as session:
-            return describe(session.look(), session.driver())
+        with self._store(follow=False) as store:
+            return describe(store.look(), store.driver())
 
     def why(self) -> Diagnosis:
         """What keeps the run from running, root cause first."""
@@ -75,8 +75,8 @@ class Run:
         """An event for each change, until the run ends."""
         events: list[Event] = []
         progress = Progress(events.append)
-        with self._session() as session:
-            for _, status in follow(session):
+        with self._store() as store:
+            for _, status in follow(store):
                 progress.show(status)
                 while events:
                     yield events.pop()
@@ -96,8 +96,8 @@ class Run:
         Raises RunFailed if it ends otherwise, and WaitTimeout.
         """
         goal = Goal.of(until, require_all, timeout)
-        with self._session(goal.deadline) as session, showing(on_event) as show:
-            return goals.wait(session, goal, show)
+        with self._store(goal.deadline) as store, showing(on_event) as show:
+            return goals.wait(store, goal, show)
 
     def logs(
         self,
@@ -112,7 +112,7 @@ class Run:
         """The log lines of the run's pods. With `follow`, wait for pods and go on to the end."""
         return read_logs(
             self._api,
-            self._launch(),
+            self._state(),
             role,
             replica=replica,
             rank=rank,
@@ -135,8 +135,8 @@ class Run:
         asked = {"prefill": prefill, "decode": decode, "frontend": frontend}
         counts = {role: count for role, count in asked.items() if count is not None}
 
-        def change(session: Session) -> None:
-            session.update(lambda launch: changes.scaled(launch, counts, session.snapshot(launch)))
+        def change(store: RunStore) -> None:
+            store.update(lambda state: changes.scaled(state, counts, store.snapshot(state)))
 
         return self._change(change, timeout, on_event)
 
@@ -145,46 +145,46 @@ class Run:
     ) -> Status:
         """Try the named parked gangs again, or all of them, and resume the launch."""
 
-        def change(session: Session) -> None:
-            session.update(lambda launch: changes.retried(launch, gangs))
+        def change(store: RunStore) -> None:
+            store.update(lambda state: changes.retried(state, gangs))
 
         return self._change(change, timeout, on_event)
 
     def restart(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
         """Run the same workload again from the start, with new pods."""
 
-        def change(session: Session) -> None:
-            start.begin_again(session, session.record().launch.workload)
+        def change(store: RunStore) -> None:
+            start.begin_again(store, store.record().state.workload)
 
         return self._change(change, timeout, on_event)
 
     def stop(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> Status:
         """Free the GPUs, and keep the record."""
-        with self._session(deadline_after(timeout)) as session, showing(on_event) as show:
-            return cleanup.stop(session, show)
+        with self._store(deadline_after(timeout)) as store, showing(on_event) as show:
+            return cleanup.stop(store, show)
 
     def delete(self, *, timeout: Timeout = None, on_event: OnEvent | None = None) -> bool:
         """Remove all of the run but its kept volume claims. False if it was gone already."""
-        with self._session(deadline_after(timeout)) as session:
+        with self._store(deadline_after(timeout)) as store:
             try:
-                session.record()
+                store.record()
             except LauncherError as error:
                 if error.code not in ("run-not-found", "bad-record", "name-taken"):
                     raise
-                uid = None if error.code == "run-not-found" else cleanup.record_uid(session)
-                return cleanup.sweep(session, uid)
+                uid = None if error.code == "run-not-found" else cleanup.record_uid(store)
+                return cleanup.sweep(store, uid)
             with showing(on_event) as show:
-                cleanup.remove(session, show)
+                cleanup.remove(store, show)
         return True
 
-    def _session(self, deadline: float = math.inf, *, follow: bool = True) -> Session:
-        return Session(self._api, self.namespace, self.name, follow=follow, deadline=deadline)
+    def _store(self, deadline: float = math.inf, *, follow: bool = True) -> RunStore:
+        return RunStore(self._api, self.namespace, self.name, follow=follow, deadline=deadline)
 
-    def _launch(self) -> Launch:
+    def _state(self) -> RunState:
         found = record.read(self._api, self.namespace, self.name)
         if found is None:
             raise record.not_found(self.namespace, self.name)
-        return found.launch
+        return found.state
 
     def _is_over(self) -> bool:
         try:
@@ -193,10 +193,10 @@ class Run:
             return True
 
     def _change(
-        self, change: Callable[[Session], None], timeout: Timeout, on_event: OnEvent | None
+        self, change: Callable[[RunStore], None], timeout: Timeout, on_event: OnEvent | None
     ) -> Status:
         goal = Goal(deadline=deadline_after(timeout))
-        with self._session(goal.deadline) as session:
-            change(session)
+        with self._store(goal.deadline) as store:
+            change(store)
             with showing(on_event) as show:
-                return goals.drive(session, goal, show)
+                return goals.drive(store, goal, show)

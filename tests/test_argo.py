@@ -17,12 +17,12 @@ from launcher.argo.packing import pack, unpack
 from launcher.argo.report import summary
 from launcher.errors import InvalidInput, RunFailed
 from launcher.findings import Finding
-from launcher.integrations import ROUTES, RUNTIMES, SCHEDULERS
+from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
 from launcher.plan.choices import Choices
 from launcher.spec.values import check_run_name
 
 ROOT = Path(__file__).parent.parent
-STACKS = [*RUNTIMES.values(), *SCHEDULERS.values(), *ROUTES.values()]
+STACKS = [*RUNTIMES.values(), *SCHEDULERS.values(), *PROVISIONERS.values()]
 LIBRARY = ROOT / "templates" / "argo" / "workflow-template.yaml"
 SERVICE = Disaggregated(name="s", image="i", decode=Role(gpus=4, args=["$(OWN)"]))
 

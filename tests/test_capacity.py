@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.integrations import ROUTES
+from launcher.integrations import PROVISIONERS
 from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
 from launcher.integrations.karpenter import diagnose as karpenter
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.reconcile.capacity.requests import ask, capacity_finding, capacity_objects
 from launcher.sandbox import hardware
 from launcher.spec.workloads import Disaggregated, Role, Training
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 T0 = 1_800_000_000
 TRIGGERED = ("TriggeredScaleUp", "pod triggered scale-up: [{a 0->4 (max: 18)}]")
@@ -38,10 +38,10 @@ def service(**fields):
 class World:
     """A launch, and the cluster as its driver would see it."""
 
-    def __init__(self, workload, route="placeholders", in_sight="cluster-autoscaler"):
-        choices = Choices(autoscaler=route, options={"autoscalers": in_sight})
-        self.launch = Launch("ns", workload.name, workload, choices)
-        self.launch.enrol()
+    def __init__(self, workload, provisioner="placeholders", in_sight="cluster-autoscaler"):
+        choices = Choices(autoscaler=provisioner, options={"autoscalers": in_sight})
+        self.launch = RunState("ns", workload.name, workload, choices)
+        self.launch.sync_replicas()
         self.nodes = {"cpu": Node.parse(self._allocatable(hardware.node("cpu")))}
         self.pods, self.events, self.objects, self.others, self.now = [], [], {}, [], T0
 
@@ -184,8 +184,10 @@ def test_without_a_route_nothing_is_asked():
     ],
 )
 def test_which_routes_auto_may_take(served, seen, installed):
-    survey = Survey(Snapshot(), served, autoscalers=seen)
-    assert [name for name, route in ROUTES.items() if route.installed(survey)] == installed
+    survey = ClusterInfo(Snapshot(), served, autoscalers=seen)
+    assert [
+        name for name, provisioner in PROVISIONERS.items() if provisioner.installed(survey)
+    ] == installed
 
 
 def test_nodes_that_take_twelve_minutes_need_one_attempt_and_one_more_write():
@@ -197,7 +199,7 @@ def test_nodes_that_take_twelve_minutes_need_one_attempt_and_one_more_write():
     world.step()
     moved = world.request
     assert moved.deadline == first.deadline + 20
-    renewal = ROUTES["placeholders"].renewal(moved, live)
+    renewal = PROVISIONERS["placeholders"].renewal(moved, live)
     assert renewal["spec"]["activeDeadlineSeconds"] == live["spec"]["activeDeadlineSeconds"] + 20
     for _ in range(12):
         assert world.step(60) and world.request == moved and world.code == "nodes-coming"
@@ -306,7 +308,7 @@ def test_it_yields_to_a_senior_launch_whose_placeholders_are_all_bound():
     world = World(job())
     world.launch.submitted = T0
     world.rack("a", 2)
-    bound = Occupant("ns", "run/first", "a-0", {GPU: 4000}, submitted=T0 - 1)
+    bound = PodInfo("ns", "run/first", "a-0", {GPU: 4000}, submitted=T0 - 1)
     for others in (
         [replace(bound, submitted=T0 + 1)],
         [bound, replace(bound, node=None)],

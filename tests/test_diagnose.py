@@ -10,7 +10,7 @@ from launcher.integrations import RULES
 from launcher.kube import kinds, labels, operators
 from launcher.kube.nodes import Node, Taint
 from launcher.kube.objects import format_time, merge
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 
@@ -68,7 +68,7 @@ def racks(**sizes):
 
 
 def holding(*nodes):
-    return [Occupant("other", "Job/big", node, {GPU: 4000}) for node in nodes]
+    return [PodInfo("other", "Job/big", node, {GPU: 4000}) for node in nodes]
 
 
 BACKING_OFF = pod("p", container={"state": {"waiting": {"reason": "ImagePullBackOff"}}})

@@ -63,8 +63,8 @@ def test_the_engine_reads_every_command_as_launcher_does(engine, tmp_path):
     commands = [
         argv(container(launch, role, rank))[3:]
         for launch in launches(engine)
-        for role in launch.shapes.keys() & {"prefill", "decode"}
-        for rank in {0, launch.shapes[role].pods - 1}
+        for role in launch.roles.keys() & {"prefill", "decode"}
+        for rank in {0, launch.roles[role].pods - 1}
     ]
     *results, control = parse(engine, [*commands, [*commands[0], "--no-such-flag"]], tmp_path)
     assert "refused" in control

@@ -15,7 +15,7 @@ from launcher.render.stack import Ranks
 from launcher.sandbox.simulators.inputs import expand
 from launcher.spec.template import main_container
 from launcher.spec.workloads import Disaggregated, Role
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 from tests.importing.running import command_line
 
 PROBES = {"startupProbe", "readinessProbe", "livenessProbe"}
@@ -30,8 +30,8 @@ def launch_of(
     fields = {"model": "m", **fields}
     service = Disaggregated(name=name, image="i", engine=engine, decode=decode, **fields)
     chosen = {"rendering": RENDERING, "discovery": discovery, "nvlink": nvlink, **dict(choices)}
-    launch = Launch("team", name, service, Choices(**chosen))
-    launch.enrol()
+    launch = RunState("team", name, service, Choices(**chosen))
+    launch.sync_replicas()
     return launch
 
 
@@ -178,7 +178,7 @@ def test_discovery_selects_the_runs_own_pods(discovery, role):
 
 def test_kubernetes_discovery_is_granted_to_every_account_in_use():
     launch = launch_of("vllm", Role(gpus=4, service_account="own"), discovery="kubernetes")
-    used = {template(launch, role)["spec"]["serviceAccountName"] for role in launch.shapes}
+    used = {template(launch, role)["spec"]["serviceAccountName"] for role in launch.roles}
     binding = next(obj for obj in discovery_objects(launch) if obj["kind"] == "RoleBinding")
     assert {subject["name"] for subject in binding["subjects"]} == used == {"own", "chat-discovery"}
 
@@ -196,7 +196,7 @@ def test_kubernetes_discovery_is_granted_to_every_account_in_use():
 )
 def test_a_layout_that_the_engine_cannot_run_is_refused_with_the_alternative(engine, role, fix):
     launch = launch_of(engine, role)
-    [finding] = refusals(launch.workload, launch.shapes, Native())
+    [finding] = refusals(launch.workload, launch.roles, Native())
     assert finding.cause.startswith("decode: ") and fix in finding.fix
 
 
@@ -206,7 +206,7 @@ def test_multi_node_trtllm_is_accepted_where_something_starts_mpi():
 
     for role, runtime in ((Role(gpus=8), WithMpi()), (Role(gpus=8, command=["mpirun"]), Native())):
         launch = launch_of("trtllm", role)
-        assert refusals(launch.workload, launch.shapes, runtime) == []
+        assert refusals(launch.workload, launch.roles, runtime) == []
 
 
 WIDE = "--enable-dp-lm-head --moe-dense-tp-size --moe-a2a-backend --deepep-mode"
@@ -287,8 +287,8 @@ def test_a_word_reads_the_same_with_and_without_the_ranks_shell(text, tmp_path):
         env={"PET_NODE_RANK": "own"},
         pod_patch={"spec": {"containers": [{"name": "main", "env": entries}]}},
     )
-    launch = Launch("team", "t", job, Choices(rendering=RENDERING))
-    launch.enrol()
+    launch = RunState("team", "t", job, Choices(rendering=RENDERING))
+    launch.sync_replicas()
 
     def words(index, offset):
         ranks = Ranks("lead", "metadata.labels['i']", offset)

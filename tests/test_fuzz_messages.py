@@ -15,7 +15,7 @@ import pytest
 
 import launcher
 from launcher.diagnose import diagnose
-from launcher.integrations import ROUTES, RULES
+from launcher.integrations import PROVISIONERS, RULES
 from launcher.kube import gangs, kinds, labels, operators
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, merge, owner_reference
@@ -24,7 +24,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.reconcile.capacity.requests import ask, capacity_objects
 from launcher.spec.workloads import Training
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 SECONDS = float(os.environ.get("LAUNCHER_FUZZ_SECONDS", "1"))
 SEED = int(os.environ.get("LAUNCHER_FUZZ_SEED", "0"))
@@ -236,10 +236,10 @@ def diagnosed(rng):
 
 
 def signalled(rng):
-    route = rng.choice(list(ROUTES))
-    choices = Choices(autoscaler=route, options={"autoscalers": "cluster-autoscaler"})
-    launch = Launch("ns", "j", Training(name="j", image="w:1", nodes=2), choices)
-    launch.enrol()
+    provisioner = rng.choice(list(PROVISIONERS))
+    choices = Choices(autoscaler=provisioner, options={"autoscalers": "cluster-autoscaler"})
+    launch = RunState("ns", "j", Training(name="j", image="w:1", nodes=2), choices)
+    launch.sync_replicas()
     ask(launch, list(launch.replicas.values()), Snapshot(nodes={}, occupants=()), T0)
     objects, pods = [], []
     for obj in capacity_objects(launch):
@@ -249,7 +249,9 @@ def signalled(rng):
         for n in range(obj.get("spec", {}).get("parallelism", 0)):
             pods.append(pod_status(rng, made(kinds.POD, f"p{n}", obj, **obj["spec"]["template"])))
     snapshot = snapshot_of(rng, pods, objects)
-    signal = ROUTES[route].signal(launch, launch.capacity, snapshot, T0 + rng.choice([1, 800]))
+    signal = PROVISIONERS[provisioner].status(
+        launch, launch.capacity, snapshot, T0 + rng.choice([1, 800])
+    )
     return [signal.finding] if signal.finding else []
 
 

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from launcher import Disaggregated, Fleet, Role, Training
-from launcher.placement.hardware import survey_of
+from launcher.placement.hardware import described_cluster
 from launcher.reconcile.prepare import prepare
 from launcher.render import names
 from tests.goldens import rendered
@@ -23,11 +23,11 @@ def job(name, **fields):
 
 def names_of(workload, rendering=None):
     """As `Kind/name`, over the first three attempts."""
-    survey = survey_of(Fleet(racks=1), "team", workload)
+    survey = described_cluster(Fleet(racks=1), "team", workload)
     launch, found = prepare(workload, workload.name, survey)[1].launch, set()
     launch.choices = replace(launch.choices, rendering=rendering or launch.choices.rendering)
     for attempt in range(3):
-        launch.put(*(replace(r, attempt=attempt, stage="held") for r in launch.replicas.values()))
+        launch.put(*(replace(r, attempt=attempt, stage="gated") for r in launch.replicas.values()))
         launch.put(*(replace(gang, attempt=attempt) for gang in launch.gangs.values()))
         found |= rendered(launch).keys()
     return found | {f"ConfigMap/{names.record(workload.name)}"}

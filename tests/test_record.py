@@ -16,7 +16,7 @@ from launcher.plan.choices import Choices
 from launcher.reconcile.resets import storable
 from launcher.spec.document import to_document
 from launcher.spec.values import MAX_NODES, MAX_REPLICAS, MAX_SPEC_BYTES
-from launcher.state.run import Launch, Seat
+from launcher.state.run import Assignment, RunState
 
 STORED = Path(__file__).with_name("stored")
 
@@ -30,7 +30,7 @@ def test_a_record_of_format_1_opens_whole():
     stored = json.loads((STORED / "record-1.json").read_text())
     launch = record.decode(stored).launch
     assert launch.workload.prefill.replicas == 3
-    assert launch.replicas["decode-0"].seat.rack == "rack-1"
+    assert launch.replicas["decode-0"].assignment.rack == "rack-1"
     written = record.encode(launch)["data"]
     assert json.loads(written["workload.json"]) == json.loads(stored["data"]["workload.json"])
     assert (
@@ -42,7 +42,7 @@ def test_a_record_of_format_1_opens_whole():
 def test_a_later_format_asks_for_an_upgrade():
     workload = Disaggregated(name="s", image="i", decode=Role(gpus=4))
     with pytest.raises(LauncherError, match="Upgrade launcher"):
-        record.decode(config_map(Launch("default", "s", workload, Choices()), "3"))
+        record.decode(config_map(RunState("default", "s", workload, Choices()), "3"))
 
 
 def test_the_largest_run_fits_in_its_config_map_at_its_worst():
@@ -50,19 +50,24 @@ def test_the_largest_run_fits_in_its_config_map_at_its_worst():
     role = Role(replicas=MAX_REPLICAS, nodes=MAX_NODES // MAX_REPLICAS)
     bare = Disaggregated(name="s", image="i", decode=role, files={"/f": ""})
     padding = "x" * (MAX_SPEC_BYTES - len(json.dumps(to_document(bare))))
-    launch = Launch("default", "s", bare.model_copy(update={"files": {"/f": padding}}), Choices())
-    launch.enrol()
+    launch = RunState("default", "s", bare.model_copy(update={"files": {"/f": padding}}), Choices())
+    launch.sync_replicas()
     racks = [f"{rng.randbytes(18).hex()}.32766" for _ in range(MAX_NODES // 16)]
 
     def moment():
         return 1.8e9 + rng.uniform(0, 1e5)
 
     for number, replica in enumerate(list(launch.replicas.values())):
-        seat = Seat(racks[number // 4], number // 4, number)
+        assignment = Assignment(racks[number // 4], number // 4, number)
         launch.domains[number] = 4
         launch.put(
             replace(
-                replica, attempt=3, stage="released", seat=seat, since=moment(), served=moment()
+                replica,
+                attempt=3,
+                stage="released",
+                assignment=assignment,
+                since=moment(),
+                served=moment(),
             )
         )
         evidence = tuple(

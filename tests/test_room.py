@@ -9,7 +9,7 @@ from launcher.diagnose import explain_room
 from launcher.kube import kinds, labels
 from launcher.kube.claims import is_channel
 from launcher.kube.objects import dig, format_time
-from launcher.kube.pods import Occupant, with_known_claims
+from launcher.kube.pods import PodInfo, with_known_claims
 from launcher.kube.resources import GPU, ONE, pod_requests
 from launcher.kube.snapshot import Snapshot
 from tests.world import T0, World, rack
@@ -88,7 +88,7 @@ def test_a_pod_that_claims_only_a_nic_leaves_the_channel_free():
 def test_the_claim_itself_decides_where_it_can_be_read(pod, device_class, taken):
     spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": device_class}}]}}
     known = {"other/made": is_channel(spec)} if device_class else {}
-    assert [each.claims for each in with_known_claims([Occupant.parse(pod)], known)] == [taken]
+    assert [each.claims for each in with_known_claims([PodInfo.parse(pod)], known)] == [taken]
 
 
 def test_a_pending_pod_that_claims_a_nic_is_not_said_to_lack_a_channel():

@@ -10,7 +10,7 @@ from launcher.kube.gangs import KUEUE
 from launcher.kube.kinds import Kind
 from launcher.kube.operators import JOB_SET
 from launcher.kube.resources import GPU
-from launcher.placement.hardware import read_fleet, survey_of
+from launcher.placement.hardware import described_cluster, read_fleet
 from launcher.reconcile.choose import choose_stack
 from launcher.reconcile.prepare import prepare
 
@@ -26,7 +26,7 @@ def service(**fields):
 
 def surveyed(workload, *objects, served=(), hidden=()):
     """On two racks with these objects. Every kind that is served can be read, unless `hidden`."""
-    survey = survey_of(Fleet(racks=2), "team", workload)
+    survey = described_cluster(Fleet(racks=2), "team", workload)
     served = {*survey.served, *served, *map(Kind.of, objects), *hidden}
     readable = {k: [obj for obj in objects if Kind.of(obj) == k] for k in served - {*hidden}}
     snapshot = replace(survey.snapshot, objects=readable)

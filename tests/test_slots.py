@@ -6,8 +6,8 @@ from dataclasses import replace
 from launcher import Disaggregated, Finding, Role
 from launcher.plan.choices import Choices
 from launcher.reconcile import batches
-from launcher.reconcile.changes import succeeding
-from launcher.state.run import Launch, Seat
+from launcher.reconcile.changes import next_revision
+from launcher.state.run import Assignment, RunState
 
 WHY = Finding("crash-loop", "It crashes.", "Fix it.", False)
 LATER = 10_000.0
@@ -20,8 +20,8 @@ class Rollout:
         workload = Disaggregated(
             name="s", image="i", decode=Role(replicas=count + 1, gpus=4), **limits
         )
-        self.launch = Launch("default", "s", workload, Choices(nvlink="none"))
-        self.launch.enrol()
+        self.launch = RunState("default", "s", workload, Choices(nvlink="none"))
+        self.launch.sync_replicas()
         self.launch.put(replace(self.launch.gangs["base"], served=True))
         self.lingering, self.now = set(), 0.0
         self.step()
@@ -33,9 +33,9 @@ class Rollout:
         eligible = batches.contenders(launch, self.now)
         launch.put(
             *(
-                replace(replica, stage="seated", seat=Seat())
+                replace(replica, stage="assigned", assignment=Assignment())
                 for replica in launch.replicas.values()
-                if replica.gang in eligible and not replica.seat
+                if replica.gang in eligible and not replica.assignment
             )
         )
         batches.hand_out(launch, self.now)
@@ -127,7 +127,7 @@ def test_a_user_can_retry_before_the_pause_ends():
 def test_a_gang_that_gave_up_under_an_older_spec_is_not_parked_under_the_new():
     rollout = Rollout(retries=0)
     rollout.fail(1)
-    new = succeeding(rollout.launch, Rollout(retries=1).launch)
+    new = next_revision(rollout.launch, Rollout(retries=1).launch)
     assert not any(gang.parked or gang.failures for gang in new.gangs.values())
 
 

@@ -16,7 +16,7 @@ from launcher.spec import fleet, values
 from launcher.spec.pods import PodSettings, Secret, Volume
 from launcher.spec.template import main_container
 from launcher.spec.workloads import Disaggregated, Role, Sized, Timing, Training, Workload
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 PAGE = (Path(__file__).parent.parent / "docs" / "workloads.md").read_text()
 SECTIONS = {
@@ -62,8 +62,8 @@ def test_each_field_is_listed_with_its_default_and_choices(model):
 
 
 def test_the_env_is_what_pods_get():
-    launch = Launch("team", "j", Training(name="j", image="i", nodes=2), Choices())
-    launch.enrol()
+    launch = RunState("team", "j", Training(name="j", image="i", nodes=2), Choices())
+    launch.sync_replicas()
     segment = launch.replicas["trainer-0"]
     template = pod_template(launch, launch.gangs["base"], segment, Ranks("lead"), {}, gated=False)
     given = {entry["name"] for entry in main_container(template)["env"]}

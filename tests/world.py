@@ -5,9 +5,9 @@ from dataclasses import replace
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, labels_of, merge
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.cluster_info import Driver, Survey
+from launcher.plan.cluster_info import ClusterInfo, DraDriver
 from launcher.reconcile.decide import decide
 from launcher.reconcile.prepare import prepare
 from launcher.render import objects
@@ -28,7 +28,7 @@ def rack(name, size, first=1, **options):
 
 def survey(nodes, mode="elastic", **fields):
     snapshot = Snapshot("ns", nodes=nodes, occupants=())
-    return Survey(snapshot, (kinds.COMPUTE_DOMAIN,), Driver(mode, "it is so"), **fields)
+    return ClusterInfo(snapshot, (kinds.COMPUTE_DOMAIN,), DraDriver(mode, "it is so"), **fields)
 
 
 class World:
@@ -46,7 +46,7 @@ class World:
             pods=self.pods,
             objects={kinds.COMPUTE_DOMAIN: made},
             nodes=self.nodes,
-            occupants=[each for each in map(Occupant.parse, self.others) if each],
+            occupants=[each for each in map(PodInfo.parse, self.others) if each],
         )
         self.launch = decide(self.launch, snapshot, (), self.now).launch
         self.pods = [pod for name in self.launch.replicas for pod in self.pods_of(name)]
@@ -85,7 +85,7 @@ class World:
         """Pending pods, in place of any that the replica has."""
         replica, old = self.launch.replicas[name], self.pods_of(name)
         self.pods = [pod for pod in self.pods if pod not in old]
-        for rank in range(self.launch.shapes[replica.role].pods):
+        for rank in range(self.launch.roles[replica.role].pods):
             own = {"name": f"{name}-{rank}", "namespace": "ns"}
             own["creationTimestamp"] = format_time(self.now)
             self.pods.append(merge(self.template(name), {"kind": "Pod", "metadata": own}))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from launcher import Launcher
 from launcher.cluster.api import Api
-from launcher.cluster.informer import Mirror
+from launcher.cluster.informer import Informer
 from launcher.kube import kinds
 from launcher.kube.pods import is_ready
 from launcher.spec.document import from_document
@@ -46,7 +46,7 @@ def floor(kubeconfig, namespace, payload):
             done.set()
 
     started = time.monotonic()
-    Mirror(api, kinds.POD, namespace, keep=is_ready, on_change=note).start()
+    Informer(api, kinds.POD, namespace, keep=is_ready, on_change=note).start()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(api.create, payload["objects"]))
     assert done.wait(_TIMEOUT)

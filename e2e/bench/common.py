@@ -11,7 +11,7 @@ from pathlib import Path
 
 from e2e.support import ROOT
 from launcher import Disaggregated, Role, Training
-from launcher.cluster.informer import Mirror
+from launcher.cluster.informer import Informer
 from launcher.kube import kinds
 from launcher.sandbox import Sandbox
 from launcher.spec.document import to_document
@@ -68,7 +68,7 @@ def first_seen(api, namespace, **tests):
             if pod and test(pod):
                 times[name].setdefault(key, time.monotonic())
 
-    mirror = Mirror(api, kinds.POD, namespace, keep=lambda pod: pod, on_change=note).start()
+    mirror = Informer(api, kinds.POD, namespace, keep=lambda pod: pod, on_change=note).start()
     try:
         yield times
     finally:

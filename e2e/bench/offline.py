@@ -8,7 +8,7 @@ from statistics import median
 
 from e2e.bench.common import peers, serving, training
 from launcher import Fleet
-from launcher.placement.hardware import survey_of
+from launcher.placement.hardware import described_cluster
 from launcher.reconcile.prepare import prepare
 
 
@@ -26,7 +26,7 @@ def measure(options):
 
     def planning(build, racks):
         workload = build(racks)
-        survey = survey_of(Fleet(racks=racks), "default", workload)
+        survey = described_cluster(Fleet(racks=racks), "default", workload)
         return lambda: prepare(workload, workload.name, survey)[1].plan(0.0)
 
     def running(*command):

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from e2e.runs import racks_of
 from launcher import Training
-from launcher.cluster.informer import Mirror
+from launcher.cluster.informer import Informer
 from launcher.kube import kinds, labels
 from launcher.kube.objects import annotations_of, dig, is_deleting, labels_of, name_of, ref_of
 from launcher.kube.pods import is_finished, is_ready, node_of
@@ -134,7 +134,7 @@ class Witness:
         self._workload, self._layout = workload, layout(workload)
         self._pods, self._served, self._hurt, self._excuses = {}, set(), set(), []
         selector = f"{labels.RUN}={workload.name}"
-        self._mirror = Mirror(
+        self._mirror = Informer(
             api, kinds.POD, namespace, keep=lambda pod: pod, labels=selector, on_change=self._see
         ).start()
 

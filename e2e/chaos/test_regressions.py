@@ -14,7 +14,7 @@ from launcher.cluster.api import Api
 from launcher.driver.cleanup import remove
 from launcher.driver.loop import Loop
 from launcher.driver.start import start
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.findings import Finding
 from launcher.kube import kinds
 from launcher.kube.objects import ref_of
@@ -35,7 +35,7 @@ def proxied(proxy, namespace):
 
 @pytest.fixture
 def session(proxy, namespace):
-    with Session(Api(proxy.kubeconfig), namespace, "svc") as session:
+    with RunStore(Api(proxy.kubeconfig), namespace, "svc") as session:
         yield session
 
 
@@ -124,7 +124,7 @@ def test_a_delete_outlasts_a_restart(proxy, proxied, api, namespace, launcher):
 
 
 def test_stop_frees_what_a_hung_watch_never_showed(proxy, proxied, api, namespace, launcher):
-    with Session(api, namespace, "svc") as other:
+    with RunStore(api, namespace, "svc") as other:
         start(other, service(nvlink="none"), replacing=False, owner=None)
     launched = []
 
@@ -161,7 +161,7 @@ def test_a_finding_that_no_longer_holds_ends_no_run(session, sandbox, api, names
 def test_a_hung_watch_does_not_make_wait_report_a_deleted_job(
     proxy, proxied, api, namespace, launcher
 ):
-    with Session(api, namespace, "job") as other:
+    with RunStore(api, namespace, "job") as other:
         start(other, training(), replacing=False, owner=None)
     proxy.fault_for = hanging("jobs")
     launched = []

@@ -13,7 +13,7 @@ from e2e.standins.crds import upstream_crds
 from e2e.standins.webhooks import Hook
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Mirror, trimmed
+from launcher.cluster.informer import Informer, trimmed
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import (
@@ -77,7 +77,7 @@ class StandIn:
         self._lock = threading.Lock()
         self._dirty, self._stopped = threading.Event(), threading.Event()
         self._mirrors = [
-            Mirror(api, kind, keep=trimmed, on_change=self._changed).start()
+            Informer(api, kind, keep=trimmed, on_change=self._changed).start()
             for kind in self.watches
         ]
         self._thread = threading.Thread(target=self._loop, name=type(self).__name__, daemon=True)

@@ -10,14 +10,14 @@ from typing import Any
 from launcher.cluster.api import Api
 from launcher.cluster.deadline import aside
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Mirror, trimmed
+from launcher.cluster.informer import Informer, trimmed
 from launcher.errors import ClusterError
 from launcher.kube import kinds, labels
 from launcher.kube.claims import claim_entry
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import dig
-from launcher.kube.pods import Occupant, with_known_claims
+from launcher.kube.pods import PodInfo, with_known_claims
 from launcher.kube.snapshot import Snapshot
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -26,7 +26,7 @@ _ROUTINE = "Scheduled SuccessfulCreate SuccessfulDelete Created Started Killing 
 _NOT_ROUTINE = ",".join(f"reason!={reason}" for reason in _ROUTINE.split())
 
 
-class Observer:
+class RunCache:
     """Lists, and with `follow` watches, what one run's decisions need. Rights may hide parts."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Observer:
         """Set when something of the run's own changes. The rest can wait for the next look."""
         self.served = served
         self._api, self._namespace, self._follow = api, namespace, follow
-        self._mirrors: dict[object, Mirror[Any] | None] = {}
+        self._mirrors: dict[object, Informer[Any] | None] = {}
         self._closed = False
         self._own = f"{labels.KEY}={labels.run_key(namespace, name)}"
         self._stem = name[:8]  # long names are shortened in those of objects
@@ -45,7 +45,7 @@ class Observer:
         self, own: Iterable[Kind] = (), others: Iterable[Kind] = (), *, fleet: bool = False
     ) -> None:
         """Add the run's objects of the `own` kinds, all of the `others`, and the fleet."""
-        new: dict[object, Mirror[Any] | None] = {}
+        new: dict[object, Informer[Any] | None] = {}
         for kind in own:
             keep = _own_pod if kind == kinds.POD else trimmed
             new[kind] = self._mirror(kind, keep, labels=self._own)
@@ -60,7 +60,7 @@ class Observer:
             channels = f"spec.driver={labels.CHANNEL_DRIVER}"
             new["nodes"] = self._mirror(kinds.NODE, Node.parse, **wide)
             new["occupants"] = self._mirror(
-                kinds.POD, Occupant.parse, labels=strangers, fields=UNFINISHED, **wide
+                kinds.POD, PodInfo.parse, labels=strangers, fields=UNFINISHED, **wide
             )
             new["channels"] = self._mirror(kinds.RESOURCE_SLICE, _channel, fields=channels, **wide)
             new["claims"] = self._mirror(kinds.RESOURCE_CLAIM, claim_entry, **wide)
@@ -114,7 +114,7 @@ class Observer:
         everywhere: bool = False,
         urgent: bool = True,
         **selectors: Any,
-    ) -> Mirror[Any] | None:
+    ) -> Informer[Any] | None:
         versions = (k for k in self.served if (k.group, k.name) == (kind.group, kind.name))
         actual = next((k for k in self.served if k == kind), None) or next(versions, None)
         if actual is None:
@@ -122,9 +122,9 @@ class Observer:
         namespace = self._namespace if self.served[actual] and not everywhere else None
         if urgent:
             selectors["on_change"] = lambda *change: self.changed.set()
-        return Mirror(self._api, actual, namespace, keep=keep, **selectors)
+        return Informer(self._api, actual, namespace, keep=keep, **selectors)
 
-    def _start(self, key: object, mirror: Mirror[Any] | None) -> None:
+    def _start(self, key: object, mirror: Informer[Any] | None) -> None:
         try:
             if mirror:
                 mirror.start() if self._follow else mirror.refresh()

@@ -31,7 +31,7 @@ def trimmed(obj: Obj) -> Obj:
     return obj
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """Holds `keep(obj)` for each object, by `namespace/name`; None means keep nothing.
 
     `on_change(key, old, new)` is called, on the mirror's thread, only when what is kept changes.

@@ -12,10 +12,10 @@ from launcher.kube.claims import is_channel, seems_to_claim_channel
 from launcher.kube.kinds import CLAIM_TEMPLATE, RESOURCE_CLAIM, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import dig
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 from launcher.kube.snapshot import Snapshot
-from launcher.placement.fit import Room, free_rooms
+from launcher.placement.fit import NodeInfo, node_infos
 
 
 class Bar(Enum):
@@ -38,7 +38,7 @@ class Offer:
     node: Node
     rack: str | None
     bar: Bar | None
-    occupants: list[Occupant]
+    occupants: list[PodInfo]
     free: Amounts
     by_resources: int
     """How many of the pods its free resources hold."""
@@ -53,8 +53,8 @@ class Capacity:
         self.snapshot = snapshot
 
     @cached_property
-    def _rooms(self) -> list[Room]:
-        return list(free_rooms(self.snapshot).values())
+    def _rooms(self) -> list[NodeInfo]:
+        return list(node_infos(self.snapshot).values())
 
     def offers(self, pod_spec: Obj) -> list[Offer]:
         requests = requests_of(pod_spec)

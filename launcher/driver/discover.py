@@ -7,29 +7,29 @@ from dataclasses import replace
 
 from launcher.cluster import detect
 from launcher.cluster.api import Api
-from launcher.cluster.cache import Observer
+from launcher.cluster.cache import RunCache
 from launcher.driver.allowances import allowances
-from launcher.integrations import ROUTES, RUNTIMES, SCHEDULERS
+from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CLIQUE, GPU_DRIVER
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Driver, Survey
+from launcher.plan.cluster_info import ClusterInfo, DraDriver
 from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
 from launcher.spec.workloads import AnyWorkload, Disaggregated
 
 
-def take_survey(
-    api: Api, namespace: str, workload: AnyWorkload | None, observer: Observer | None = None
-) -> Survey:
-    """A launch passes its own `observer`, so that the fleet is listed only once."""
-    if observer is None:
+def discover(
+    api: Api, namespace: str, workload: AnyWorkload | None, cache: RunCache | None = None
+) -> ClusterInfo:
+    """A launch passes its own `cache`, so that the fleet is listed only once."""
+    if cache is None:
         name = (workload and workload.name) or ""
-        observer = Observer(api, namespace, name, api.served(), follow=False)
-    served = observer.served
+        cache = RunCache(api, namespace, name, api.served(), follow=False)
+    served = cache.served
     installed = [
         component
-        for component in (*RUNTIMES.values(), *SCHEDULERS.values(), *ROUTES.values())
+        for component in (*RUNTIMES.values(), *SCHEDULERS.values(), *PROVISIONERS.values())
         if any(kind in served for kind in component.requires)
     ]
     reads = {kind for component in installed for kind in component.reads if kind in served}
@@ -44,17 +44,17 @@ def take_survey(
         needed = {k for c in installed for k in c.creates(Choices()) if k in served}
         rights = {kind: pool.submit(api.may, "create", kind, namespace) for kind in needed}
         dra_nodes = pool.submit(_dra_nodes, api) if kinds.RESOURCE_SLICE in served else None
-        observer.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
-        snapshot = observer.snapshot(workload.topology_key if workload else CLIQUE)
+        cache.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
+        snapshot = cache.snapshot(workload.topology_key if workload else CLIQUE)
         autoscalers = detect.autoscalers(api, namespace, served, (snapshot.nodes or {}).values())
         objects = {
             k: found for k, future in listed.items() if (found := future.result()) is not None
         }
         engine = isinstance(workload, Disaggregated) and workload.engine
-        return Survey(
+        return ClusterInfo(
             snapshot=replace(snapshot, objects={**snapshot.objects, **objects}),
             served=served,
-            driver=Driver(*mode.result()) if mode else None,
+            driver=DraDriver(*mode.result()) if mode else None,
             autoscalers=autoscalers,
             allowances=allowances(api, namespace, workload) if workload else {},
             dra_nodes=dra_nodes.result() if dra_nodes else (),

@@ -27,7 +27,7 @@ _CLASH_SECONDS = 0.5
 _Key = tuple[str, str, str, str]
 
 
-class Writer:
+class Executor:
     def __init__(self, api: Api, run_key: str, wake: threading.Event) -> None:
         self._api, self._run_key, self._wake = api, run_key, wake
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="launcher")

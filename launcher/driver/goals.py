@@ -9,15 +9,15 @@ import time
 from dataclasses import dataclass, replace
 
 from launcher.driver.loop import Loop, OnEvent, Progress, follow
-from launcher.driver.store import GRACE_SECONDS, Session
+from launcher.driver.store import GRACE_SECONDS, RunStore
 from launcher.errors import InvalidInput, RunFailed, WaitTimeout
 from launcher.kube.objects import ref_of
 from launcher.reconcile.changes import difference
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.decide import observe, withdraw
 from launcher.reconcile.phases import is_settled, phase_of
 from launcher.spec.values import parse_duration
-from launcher.state.run import BASE, Launch
+from launcher.state.run import BASE, RunState
 from launcher.status import Phase, Status
 from launcher.words import some
 
@@ -56,70 +56,70 @@ class Goal:
             return phase == Phase.SUCCEEDED
         return phase == Phase.RUNNING or (phase == Phase.DEGRADED and not self.require_all)
 
-    def is_decided(self, turn: Turn) -> bool:
+    def is_decided(self, ctx: Context) -> bool:
         """Whether more waiting would not change the answer."""
-        launch, phase = turn.launch, phase_of(turn)
+        state, phase = ctx.state, phase_of(ctx)
         if phase in ENDED or self.until == Phase.SUCCEEDED:
             return phase in ENDED
         if phase == Phase.DEGRADED:
-            parked = any(gang.parked for gang in launch.gangs.values())
-            return is_settled(turn) and (parked or not self.require_all)
+            parked = any(gang.parked for gang in state.gangs.values())
+            return is_settled(ctx) and (parked or not self.require_all)
         # What has served is never torn down, so this is all that a hopeless fault can end.
-        broken = any(not f.waiting_helps and f.subjects for f in turn.findings)
-        return phase == Phase.RUNNING or (launch.gangs[BASE].served and broken)
+        broken = any(not f.waiting_helps and f.subjects for f in ctx.findings)
+        return phase == Phase.RUNNING or (state.gangs[BASE].served and broken)
 
 
-def drive(session: Session, goal: Goal, on_event: OnEvent) -> Status:
-    mine = session.last_seen()
-    with contextlib.closing(Loop(session, on_event)) as loop:
+def drive(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
+    mine = store.last_seen()
+    with contextlib.closing(Loop(store, on_event)) as loop:
         try:
             for step in loop.steps():
-                mine = _unless_replaced(mine, step.turn.launch)
-                if step.clean and goal.is_decided(step.turn):
-                    return _verdict(goal, loop.finish(step.turn))
+                mine = _unless_replaced(mine, step.ctx.state)
+                if step.clean and goal.is_decided(step.ctx):
+                    return _verdict(goal, loop.finish(step.ctx))
                 if goal.is_overdue:
                     break
-            if step.turn.launch.outcome:
-                return _verdict(goal, loop.finish(step.turn))
-            status = loop.status(step.turn)
+            if step.ctx.state.outcome:
+                return _verdict(goal, loop.finish(step.ctx))
+            status = loop.status(step.ctx)
             if not loop.is_following:
                 status = replace(
                     _withdraw(loop), findings=status.findings, activity=status.activity
                 )
             return _after_timeout(goal, status)
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(_what_is_left(session))
+            interrupt.add_note(_what_is_left(store))
             raise
 
 
-def clear(session: Session, on_event: OnEvent) -> Status:
+def clear(store: RunStore, on_event: OnEvent) -> Status:
     """Remove what a run that has ended still holds."""
-    with contextlib.closing(Loop(session, on_event)) as loop:
+    with contextlib.closing(Loop(store, on_event)) as loop:
         for step in loop.steps(observe, leased=False):
-            if step.clean or not step.turn.launch.outcome:
+            if step.clean or not step.ctx.state.outcome:
                 break
-            if time.monotonic() >= session.deadline:
+            if time.monotonic() >= store.deadline:
                 left = some(map(ref_of, step.remains)) or "its objects"
                 raise WaitTimeout(
-                    f"Timed out while {session.name} was being removed, waiting for {left} to go. "
+                    f"Timed out while {store.name} was being removed, waiting for {left} to go. "
                     "Run the same command again to finish."
                 )
-        return loop.finish(step.turn)
+        return loop.finish(step.ctx)
 
 
-def wait(session: Session, goal: Goal, on_event: OnEvent) -> Status:
-    progress, mine = Progress(on_event), session.last_seen()
-    for turn, status in follow(session):
-        mine = _unless_replaced(mine, turn.launch)
+def wait(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
+    progress, mine = Progress(on_event), store.last_seen()
+    for ctx, status in follow(store):
+        mine = _unless_replaced(mine, ctx.state)
         progress.show(status)
-        if goal.is_decided(turn):
+        if goal.is_decided(ctx):
             return _verdict(goal, status)
         if goal.is_overdue:
             break
     return _after_timeout(goal, status)
 
 
-def _unless_replaced(mine: Launch, now: Launch) -> Launch:
+def _unless_replaced(mine: RunState, now: RunState) -> RunState:
     """A scale or a restart is still the caller's run. Another spec under its name is not."""
     if now.revision != mine.revision and difference(mine.workload, now.workload):
         message = f"{now.name} was replaced by a different workload of the same name."
@@ -134,7 +134,7 @@ def _withdraw(loop: Loop) -> Status:
         patience = _WITHDRAW_SECONDS if step.writing else GRACE_SECONDS
         if step.clean or loop.is_following or time.monotonic() >= began + patience:
             break
-    return loop.finish(step.turn)
+    return loop.finish(step.ctx)
 
 
 def _verdict(goal: Goal, status: Status) -> Status:
@@ -167,14 +167,14 @@ def _after_timeout(goal: Goal, status: Status) -> Status:
     )
 
 
-def _what_is_left(session: Session) -> str:
-    turn = session.look()
-    pods = turn.roll.current(turn.launch)
-    bound = sum(turn.roll.of(replica).bound for replica in turn.launch.replicas.values())
-    asking = turn.launch.capacity and turn.launch.capacity.pods
-    which = shlex.join([session.name, "-n", session.namespace, *session.api.flags])
+def _what_is_left(store: RunStore) -> str:
+    ctx = store.look()
+    pods = ctx.pod_index.current(ctx.state)
+    bound = sum(ctx.pod_index.of(replica).bound for replica in ctx.state.replicas.values())
+    asking = ctx.state.capacity and ctx.state.capacity.pods
+    which = shlex.join([store.name, "-n", store.namespace, *store.api.flags])
     return (
-        f"{session.name} is left as it is ({phase_of(turn)}): {len(pods)} pods, {bound} of them on "
+        f"{store.name} is left as it is ({phase_of(ctx)}): {len(pods)} pods, {bound} of them on "
         f"nodes{', and a request for nodes' if asking else ''}. "
         f"To resume, run `launcher retry {which}`; to remove it, `launcher delete {which}`."
     )

@@ -61,7 +61,7 @@ class Lease:
         self._held = self.holder = None
 
     def _take(self, now: float) -> Obj | None:
-        name, namespace = name_of(self._record.obj), self._record.launch.namespace
+        name, namespace = name_of(self._record.obj), self._record.state.namespace
         lease = self._held or self._api.get(kinds.LEASE, name, namespace)
         self.holder = holder_of(lease, now)
         if self.holder not in (None, self.identity):

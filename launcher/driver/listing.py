@@ -40,12 +40,12 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
         return if_allowed(partial(api.list, kind, namespace, **selectors)) or []
 
     wanted, events = {kinds.POD}, []
-    for choices in (record.launch.choices for record in records):
+    for choices in (record.state.choices for record in records):
         runtime, scheduler = RUNTIMES[choices.runtime], SCHEDULERS[choices.scheduler]
         wanted |= {*runtime.creates(choices), *runtime.observes(choices)}
         wanted |= {*scheduler.creates(choices)}
         wanted |= {kinds.COMPUTE_DOMAIN} if choices.nvlink != "none" else set()
-    if any(SCHEDULERS[record.launch.choices.scheduler].queues for record in records):
+    if any(SCHEDULERS[record.state.choices.scheduler].queues for record in records):
         events = read(kinds.EVENT, fields="reason=Evict")
     owned: dict[str, dict[Kind, list[Obj]]] = defaultdict(lambda: defaultdict(list))
     for kind in wanted:
@@ -54,12 +54,12 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
     nodes = _nodes(api, (pod for objects in owned.values() for pod in objects[kinds.POD]))
     leases = {name_of(lease): lease for lease in read(kinds.LEASE)}
     statuses, now = [], api.now()
-    for record in sorted(records, key=lambda record: record.launch.name):
-        launch, objects = record.launch, owned[record.launch.key]
-        pods, key = objects.pop(kinds.POD, []), launch.workload.topology_key
-        turn = look(launch, Snapshot(namespace, key, pods, objects, events, nodes), now)
+    for record in sorted(records, key=lambda record: record.state.name):
+        state, objects = record.state, owned[record.state.key]
+        pods, key = objects.pop(kinds.POD, []), state.workload.topology_key
+        ctx = look(state, Snapshot(namespace, key, pods, objects, events, nodes), now)
         driver = holder_of(leases.get(name_of(record.obj)), now)
-        status = status_of(turn, turn.findings or turn.launch.findings, driver)
+        status = status_of(ctx, ctx.findings or ctx.state.findings, driver)
         statuses.append(replace(status, racks=()))
     return statuses
 

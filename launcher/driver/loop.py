@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from launcher.driver.executor import Writer
+from launcher.driver.executor import Executor
 from launcher.driver.lease import Lease
 from launcher.driver.record import Record
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.converge import Renders, Writes, converge
 from launcher.reconcile.decide import decide, observe
 from launcher.reconcile.explain import explain
@@ -22,10 +22,10 @@ from launcher.reconcile.phases import phase_of
 from launcher.reconcile.report import changes, status_of
 from launcher.reconcile.resets import end
 from launcher.reconcile.unattended import describe
-from launcher.state.run import BASE, Launch
+from launcher.state.run import BASE, RunState
 from launcher.status import Event, Status
 
-Decider = Callable[[Launch, Snapshot, Sequence[Finding], float], Turn]
+Decider = Callable[[RunState, Snapshot, Sequence[Finding], float], Context]
 OnEvent = Callable[[Event], object]
 
 _IDLE_SECONDS = (0.2, 1.0)
@@ -37,7 +37,7 @@ _DRIVER_LOOK_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Step:
-    turn: Turn
+    ctx: Context
     clean: bool
     """The cluster matches the launch, with nothing being written or still on its way out."""
     writing: bool = False
@@ -75,12 +75,12 @@ class Progress:
 class Loop:
     """Drives a run, or follows it while another process does."""
 
-    def __init__(self, session: Session, on_event: OnEvent) -> None:
+    def __init__(self, store: RunStore, on_event: OnEvent) -> None:
         self.findings: Sequence[Finding] = ()
-        self._session, self._progress = session, Progress(on_event)
-        record = session.record()
-        self._lease = Lease(session.api, record)
-        self._writer = Writer(session.api, record.launch.key, session.observer.changed)
+        self._store, self._progress = store, Progress(on_event)
+        record = store.record()
+        self._lease = Lease(store.api, record)
+        self._executor = Executor(store.api, record.state.key, store.cache.changed)
         self._renders = Renders()
         self._reporting = Pace(0.05)
         self._outage: float | None = None
@@ -88,35 +88,35 @@ class Loop:
     def steps(self, decider: Decider = decide, *, leased: bool = True) -> Iterator[Step]:
         """One for each turn, without end. Ending a run needs no lease: the record fences it."""
         while True:
-            self._session.observer.changed.clear()
-            self._session.allow_a_step()
+            self._store.cache.changed.clear()
+            self._store.allow_a_step()
             started = time.thread_time()
             try:
                 step = self._step(decider, leased)
-                if step.clean and (step.turn.launch.outcome or decider is not decide):
+                if step.clean and (step.ctx.state.outcome or decider is not decide):
                     # Whatever has been missed would hold its nodes for good.
-                    self._session.refresh(step.turn.snapshot)
+                    self._store.refresh(step.ctx.snapshot)
                     step = self._step(decider, leased)
             except Refused as refusal:
                 self._abandon(refusal)
                 continue
             if self._reporting.due():
-                self._progress.show(self.status(step.turn))
+                self._progress.show(self.status(step.ctx))
                 self._reporting.done()
             cost = time.thread_time() - started
             yield step
-            self._outage = _check_connection(self._session, self._outage)
-            _rest(self._session, step.turn, cost)
+            self._outage = _check_connection(self._store, self._outage)
+            _rest(self._store, step.ctx, cost)
 
-    def status(self, turn: Turn) -> Status:
+    def status(self, ctx: Context) -> Status:
         # The record keeps no logs, but this process saw them before the pods went.
         logs = {finding.code: finding.log for finding in self.findings}
-        found = (*self._writer.refusals, *explain(turn))
+        found = (*self._executor.refusals, *explain(ctx))
         self.findings = [replace(f, log=f.log or logs.get(f.code, ())) for f in found]
-        return status_of(turn, self.findings, self._lease.holder)
+        return status_of(ctx, self.findings, self._lease.holder)
 
-    def finish(self, turn: Turn) -> Status:
-        status = replace(self.status(turn), driver=None)
+    def finish(self, ctx: Context) -> Status:
+        status = replace(self.status(ctx), driver=None)
         self._progress.show(status)
         return status
 
@@ -125,78 +125,76 @@ class Loop:
         return self._lease.holder not in (None, self._lease.identity)
 
     def close(self) -> None:
-        self._writer.close()
+        self._executor.close()
         self._lease.let_go()
 
     def _step(self, decider: Decider, leased: bool) -> Step:
-        session = self._session
-        record = session.record()
-        turn, writes = self._decide(record, decider)
-        idle = turn.launch == record.launch and not writes.actions
+        store = self._store
+        record = store.record()
+        ctx, writes = self._decide(record, decider)
+        idle = ctx.state == record.state and not writes.actions
         # Attaching to a run that needs nothing writes nothing, not even a lease.
         settled = (
-            idle and self._lease.holder is None and phase_of(turn) not in ("Waiting", "Starting")
+            idle and self._lease.holder is None and phase_of(ctx) not in ("Waiting", "Starting")
         )
-        if leased and not (settled or record.launch.outcome or self._lease.hold()):
-            turn = observe(record.launch, turn.snapshot, self.findings, turn.now)
-            return Step(turn, idle and not writes.remains)
-        if _takes_pods_away(record.launch, turn.launch):
-            session.refresh(turn.snapshot)
-            snapshot = session.snapshot(record.launch)
-            self.findings = explain(observe(record.launch, snapshot, (), turn.now))
-            turn, writes = self._decide(record, decider)
-        new = self._writer.new(writes.actions)
-        changed = turn.launch != record.launch
+        if leased and not (settled or record.state.outcome or self._lease.hold()):
+            ctx = observe(record.state, ctx.snapshot, self.findings, ctx.now)
+            return Step(ctx, idle and not writes.remains)
+        if _takes_pods_away(record.state, ctx.state):
+            store.refresh(ctx.snapshot)
+            snapshot = store.snapshot(record.state)
+            self.findings = explain(observe(record.state, snapshot, (), ctx.now))
+            ctx, writes = self._decide(record, decider)
+        new = self._executor.new(writes.actions)
+        changed = ctx.state != record.state
         if changed or any(action.verb == "delete" for action in new.values()):
-            session.observer.changed.set()
-            if not session.write(record, turn.launch):
-                return Step(session.look(), False)
-        self._writer.send(new)
-        writing = bool(changed or writes.actions or self._writer.busy)
-        return Step(turn, not (writing or writes.remains), writing, writes.remains)
+            store.cache.changed.set()
+            if not store.write(record, ctx.state):
+                return Step(store.look(), False)
+        self._executor.send(new)
+        writing = bool(changed or writes.actions or self._executor.busy)
+        return Step(ctx, not (writing or writes.remains), writing, writes.remains)
 
-    def _decide(self, record: Record, decider: Decider) -> tuple[Turn, Writes]:
-        session = self._session
-        turn = decider(
-            record.launch, session.snapshot(record.launch), self.findings, session.api.now()
-        )
-        return turn, converge(turn, session.managed, record.reference, self._renders)
+    def _decide(self, record: Record, decider: Decider) -> tuple[Context, Writes]:
+        store = self._store
+        ctx = decider(record.state, store.snapshot(record.state), self.findings, store.api.now())
+        return ctx, converge(ctx, store.managed, record.reference, self._renders)
 
     def _abandon(self, refusal: Refused) -> None:
         """The cluster will not take one of our objects. A run that serves is left as it is."""
-        launch = self._session.record().launch
-        if launch.gangs[BASE].served or launch.outcome or not refusal.findings:
+        state = self._store.record().state
+        if state.gangs[BASE].served or state.outcome or not refusal.findings:
             raise refusal
 
-        def fail(launch: Launch) -> Launch:
-            if not launch.outcome:
-                end(launch, "Failed", *refusal.findings)
-            return launch
+        def fail(state: RunState) -> RunState:
+            if not state.outcome:
+                end(state, "Failed", *refusal.findings)
+            return state
 
-        self._session.update(fail)
+        self._store.update(fail)
 
 
-def follow(session: Session) -> Iterator[tuple[Turn, Status]]:
+def follow(store: RunStore) -> Iterator[tuple[Context, Status]]:
     """The run's status each time it may have changed, without end and without a write."""
     driver, looked, outage = None, -_DRIVER_LOOK_SECONDS, None
     while True:
-        session.observer.changed.clear()
-        session.allow_a_step()
+        store.cache.changed.clear()
+        store.allow_a_step()
         started = time.thread_time()
         if time.monotonic() >= looked + _DRIVER_LOOK_SECONDS:
-            driver, looked = session.driver(), time.monotonic()
-        turn = session.look()
-        if turn.launch.outcome == "Failed" and not session.record().launch.outcome:
-            session.refresh(turn.snapshot)
-            turn = session.look()
-        status = describe(turn, driver)
+            driver, looked = store.driver(), time.monotonic()
+        ctx = store.look()
+        if ctx.state.outcome == "Failed" and not store.record().state.outcome:
+            store.refresh(ctx.snapshot)
+            ctx = store.look()
+        status = describe(ctx, driver)
         cost = time.thread_time() - started
-        yield replace(turn, findings=status.findings), status
-        outage = _check_connection(session, outage)
-        _rest(session, turn, cost)
+        yield replace(ctx, findings=status.findings), status
+        outage = _check_connection(store, outage)
+        _rest(store, ctx, cost)
 
 
-def _takes_pods_away(before: Launch, after: Launch) -> bool:
+def _takes_pods_away(before: RunState, after: RunState) -> bool:
     if after.outcome != before.outcome:
         return after.outcome == "Failed"
     return any(
@@ -205,18 +203,18 @@ def _takes_pods_away(before: Launch, after: Launch) -> bool:
     )
 
 
-def _check_connection(session: Session, since: float | None) -> float | None:
+def _check_connection(store: RunStore, since: float | None) -> float | None:
     """Since when the watches have been failing, if they are. Raises once that is too long."""
-    error = session.observer.error
-    if error and since and time.monotonic() > since + 4 * session.api.patience:
+    error = store.cache.error
+    if error and since and time.monotonic() > since + 4 * store.api.patience:
         raise error
     return (since or time.monotonic()) if error else None
 
 
-def _rest(session: Session, turn: Turn, cost: float) -> None:
+def _rest(store: RunStore, ctx: Context, cost: float) -> None:
     """Wait for a change. Costly turns are spaced out, so a burst of events makes one decision."""
-    shortest, longest = _IDLE_SECONDS if turn.snapshot.pods else _PODLESS_IDLE_SECONDS
+    shortest, longest = _IDLE_SECONDS if ctx.snapshot.pods else _PODLESS_IDLE_SECONDS
     breath = min(cost * cost * 250, _LONGEST_BREATH)  # 25 ms after a turn of 10, 400 after 40
     time.sleep(breath)
-    left = max(session.deadline - time.monotonic(), shortest)
-    session.observer.changed.wait(min(max(cost * 50, shortest), longest, left) - breath)
+    left = max(store.deadline - time.monotonic(), shortest)
+    store.cache.changed.wait(min(max(cost * 50, shortest), longest, left) - breath)

@@ -27,7 +27,7 @@ from launcher.reconcile.changes import next_attempt
 from launcher.render import names, objects
 from launcher.render.stack import Ranks
 from launcher.spec.pods import Secret, Volume
-from launcher.state.run import BASE, Launch
+from launcher.state.run import BASE, RunState
 from launcher.words import some
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -42,18 +42,18 @@ class Cleared:
     """A sentence about the checks that rights forbid, if any do."""
 
 
-def preflight(api: Api, seated: Launch, replaced: Launch | None = None) -> Cleared:
-    """Raises Refused with every problem found. `seated` is a preview's launch."""
-    launch, attempt = seated.copy(), next_attempt(replaced) if replaced else 0
-    launch.put(*(replace(gang, attempt=attempt) for gang in seated.gangs.values()))
-    for replica in seated.replicas.values():
-        if seat := replica.seat:
+def preflight(api: Api, assigned: RunState, replaced: RunState | None = None) -> Cleared:
+    """Raises Refused with every problem found. `assigned` is a preview's launch."""
+    state, attempt = assigned.copy(), next_attempt(replaced) if replaced else 0
+    state.put(*(replace(gang, attempt=attempt) for gang in assigned.gangs.values()))
+    for replica in assigned.replicas.values():
+        if assignment := replica.assignment:
             # A rack that an autoscaler is yet to bring has a description, not a label value.
-            rack = seat.rack and seat.rack.replace(" ", "-")
-            seat = replace(seat, rack=rack)
-            launch.put(replace(replica, stage="released", seat=seat, attempt=attempt))
+            rack = assignment.rack and assignment.rack.replace(" ", "-")
+            assignment = replace(assignment, rack=rack)
+            state.put(replace(replica, stage="released", assignment=assignment, attempt=attempt))
     priorities: list[int] = []
-    checks = dict(_checks(api, launch, priorities))
+    checks = dict(_checks(api, state, priorities))
 
     def run(what: str) -> Finding | str | None:
         try:
@@ -73,56 +73,59 @@ def preflight(api: Api, seated: Launch, replaced: Launch | None = None) -> Clear
 
 
 def _checks(
-    api: Api, launch: Launch, priorities: list[int]
+    api: Api, state: RunState, priorities: list[int]
 ) -> Iterator[tuple[str, Callable[[], Finding | None]]]:
-    yield "applied manifests", partial(_check_not_applied, api, launch)
-    for shape in launch.shapes.values():
-        secrets = [secret for secret in shape.settings.secrets if isinstance(secret, Secret)]
-        for secret in (*secrets, *(Secret(name=name) for name in shape.settings.pull_secrets)):
+    yield "applied manifests", partial(_check_not_applied, api, state)
+    for role in state.roles.values():
+        secrets = [secret for secret in role.settings.secrets if isinstance(secret, Secret)]
+        for secret in (*secrets, *(Secret(name=name) for name in role.settings.pull_secrets)):
             what = f"secret {secret.name}" + (f" key {secret.key}" if secret.key else "")
-            yield what, partial(_check_secret, api, launch.namespace, secret)
-    for volume in objects.volumes_of(launch).values():
-        yield f"volume {volume.claim}", partial(_check_volume, api, launch, volume)
-    members = launch.members()
-    for role in launch.shapes:
+            yield what, partial(_check_secret, api, state.namespace, secret)
+    for volume in objects.volumes_of(state).values():
+        yield f"volume {volume.claim}", partial(_check_volume, api, state, volume)
+    members = state.members()
+    for role_name in state.roles:
         if replica := next(
-            (r for r in launch.replicas.values() if r.role == role and r.seat), None
+            (r for r in state.replicas.values() if r.role == role_name and r.assignment), None
         ):
-            view = objects.gang_view(launch, launch.gangs[replica.gang], members[replica.gang])
+            view = objects.gang_view(state, state.gangs[replica.gang], members[replica.gang])
             template = view.template(replica, Ranks("leader"))
-            yield f"{role} pods", partial(_check_pod, api, launch, role, template, priorities)
-    base = objects.gang_objects(objects.gang_view(launch, launch.gangs[BASE], members[BASE]))
+            yield (
+                f"{role_name} pods",
+                partial(_check_pod, api, state, role_name, template, priorities),
+            )
+    base = objects.gang_objects(objects.gang_view(state, state.gangs[BASE], members[BASE]))
     first = {
         obj["kind"]: obj
-        for obj in reversed([*objects.domains(launch), *base.first, *base.workloads[:1]])
+        for obj in reversed([*objects.domains(state), *base.first, *base.workloads[:1]])
     }
-    yield "names", partial(_check_names, api, launch)
-    for obj in (*objects.supporting(launch), *first.values()):
-        yield ref_of(obj), partial(_check_object, api, launch, obj)
-    for claim in objects.volume_claims(launch):
-        yield ref_of(claim), partial(_check_claim, api, launch, claim)
+    yield "names", partial(_check_names, api, state)
+    for obj in (*objects.supporting(state), *first.values()):
+        yield ref_of(obj), partial(_check_object, api, state, obj)
+    for claim in objects.volume_claims(state):
+        yield ref_of(claim), partial(_check_claim, api, state, claim)
 
 
-def _check_not_applied(api: Api, launch: Launch) -> Finding | None:
+def _check_not_applied(api: Api, state: RunState) -> Finding | None:
     """Their labels are the run's, so its Services would send requests to their pods."""
     for kind in (kinds.SERVICE, kinds.POD):
-        for obj in api.list(kind, launch.namespace, labels=f"{labels.KEY}={launch.key}"):
+        for obj in api.list(kind, state.namespace, labels=f"{labels.KEY}={state.key}"):
             if names.is_rendered(obj) and not is_deleting(obj):
                 return _applied(obj)
     return None
 
 
-def _check_names(api: Api, launch: Launch) -> Finding | None:
+def _check_names(api: Api, state: RunState) -> Finding | None:
     """Only one object of each kind gets a dry run, and any of them can be in someone's way."""
     wanted: dict[Kind, set[str]] = {}
-    for name, members in launch.members().items():
-        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+    for name, members in state.members().items():
+        gang = objects.gang_objects(objects.gang_view(state, state.gangs[name], members))
         for obj in (*gang.first, *gang.workloads):
             wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
     for kind, ours in wanted.items():
-        for other in api.list(kind, launch.namespace, labels=f"{labels.KEY}!={launch.key}"):
+        for other in api.list(kind, state.namespace, labels=f"{labels.KEY}!={state.key}"):
             if name_of(other) in ours:
-                return name_taken(api, other, launch.key)
+                return name_taken(api, other, state.key)
     return None
 
 
@@ -151,12 +154,12 @@ def _check_secret(api: Api, namespace: str, secret: Secret) -> Finding | None:
     return None
 
 
-def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
-    claim = api.get(kinds.VOLUME_CLAIM, volume.claim, launch.namespace)
+def _check_volume(api: Api, state: RunState, volume: Volume) -> Finding | None:
+    claim = api.get(kinds.VOLUME_CLAIM, volume.claim, state.namespace)
     if claim is None and not volume.size:
         return Finding(
             "missing-volume",
-            f"Volume claim {volume.claim} does not exist in namespace {launch.namespace}.",
+            f"Volume claim {volume.claim} does not exist in namespace {state.namespace}.",
             "Create it, or give the Volume a `size` so that launcher does.",
             False,
         )
@@ -170,11 +173,9 @@ def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
         )
     modes = dig(claim, "spec", "accessModes", default=[volume.access_mode])
     users = [
-        s
-        for s in launch.shapes.values()
-        if any(v.claim == volume.claim for v in s.settings.volumes)
+        s for s in state.roles.values() if any(v.claim == volume.claim for v in s.settings.volumes)
     ]
-    pods = sum(shape.pods * shape.replicas for shape in users)
+    pods = sum(role.pods * role.replicas for role in users)
     if pods > 1 and not {"ReadWriteMany", "ReadOnlyMany"} & set(modes):
         return Finding(
             "volume-access-mode",
@@ -205,40 +206,40 @@ def _check_volume(api: Api, launch: Launch, volume: Volume) -> Finding | None:
 
 
 def _check_pod(
-    api: Api, launch: Launch, role: str, template: Obj, priorities: list[int]
+    api: Api, state: RunState, role: str, template: Obj, priorities: list[int]
 ) -> Finding | None:
-    pod = kinds.POD.new("", launch.namespace, **template)
-    pod = merge(pod, {"metadata": {"generateName": f"{launch.name}-{role}-"}})
-    ours = {name_of(o) for o in objects.supporting(launch) if Kind.of(o) == kinds.SERVICE_ACCOUNT}
+    pod = kinds.POD.new("", state.namespace, **template)
+    pod = merge(pod, {"metadata": {"generateName": f"{state.name}-{role}-"}})
+    ours = {name_of(o) for o in objects.supporting(state) if Kind.of(o) == kinds.SERVICE_ACCOUNT}
     if pod["spec"].get("serviceAccountName") in ours:
         pod = merge(pod, {"spec": {"serviceAccountName": None}})  # it does not exist yet
     try:
         priorities.append(api.create(pod, dry_run=True)["spec"].get("priority", 0))
     except ApiError as error:
-        return _refusal(f"A {role} pod", error, launch)
+        return _refusal(f"A {role} pod", error, state)
     return None
 
 
-def _check_object(api: Api, launch: Launch, obj: Obj) -> Finding | None:
+def _check_object(api: Api, state: RunState, obj: Obj) -> Finding | None:
     try:
         api.create(obj, dry_run=True)
     except ApiError as error:
         if error.code == "forbidden":
             return admission_refused(ref_of(obj), error)
         if error.status == 409:
-            return name_taken(api, obj, launch.key)
+            return name_taken(api, obj, state.key)
         if error.status == 404 and obj["kind"] == kinds.ROLE_BINDING.name:
             return None  # its Role does not exist yet
-        return _refusal(ref_of(obj), error, launch)
+        return _refusal(ref_of(obj), error, state)
     return None
 
 
-def _check_claim(api: Api, launch: Launch, claim: Obj) -> Finding | None:
-    exists = api.get(kinds.VOLUME_CLAIM, name_of(claim), launch.namespace)
-    return None if exists else _check_object(api, launch, claim)
+def _check_claim(api: Api, state: RunState, claim: Obj) -> Finding | None:
+    exists = api.get(kinds.VOLUME_CLAIM, name_of(claim), state.namespace)
+    return None if exists else _check_object(api, state, claim)
 
 
-def _refusal(what: str, error: ApiError, launch: Launch) -> Finding | None:
+def _refusal(what: str, error: ApiError, state: RunState) -> Finding | None:
     if error.retryable or error.code in ("forbidden", "unauthorized") or not error.status:
         raise error
     if over := over_quota(what, error):
@@ -246,7 +247,7 @@ def _refusal(what: str, error: ApiError, launch: Launch) -> Finding | None:
     if "podgroup" in str(error).lower().partition("denied")[2]:
         return None  # a gang scheduler's group is yet to be made
     if error.status == 404 and "namespaces" in str(error):
-        cause = f"Namespace {launch.namespace} does not exist."
+        cause = f"Namespace {state.namespace} does not exist."
         return Finding("admission-refused", cause, "Create it, or choose another with -n.", False)
     return admission_refused(what, error)
 

@@ -26,7 +26,7 @@ from launcher.plan.choices import RENDERING
 from launcher.render import names
 from launcher.spec.document import from_document, to_document
 from launcher.state import wire
-from launcher.state.run import BASE, Launch
+from launcher.state.run import BASE, RunState
 
 FORMATS = ("1", "2")
 
@@ -45,7 +45,7 @@ _NOT_STATE = ("namespace", "name", "workload", "shapes")
 @dataclass(frozen=True)
 class Record:
     obj: Obj
-    launch: Launch
+    state: RunState
 
     @property
     def version(self) -> int:
@@ -62,28 +62,30 @@ class Record:
 
 @cache
 def _adapters() -> dict[str, TypeAdapter[Any]]:
-    types = get_type_hints(Launch)
-    return {f.name: TypeAdapter(types[f.name]) for f in fields(Launch) if f.name not in _NOT_STATE}
+    types = get_type_hints(RunState)
+    return {
+        f.name: TypeAdapter(types[f.name]) for f in fields(RunState) if f.name not in _NOT_STATE
+    }
 
 
-def format_of(launch: Launch) -> str:
+def format_of(state: RunState) -> str:
     """The oldest that holds it. A client drops keys that it does not know, so it must refuse."""
-    return "1" if launch.choices.rendering == 1 else "2"
+    return "1" if state.choices.rendering == 1 else "2"
 
 
-def encode(launch: Launch, *, with_workload: bool = True) -> Obj:
+def encode(state: RunState, *, with_workload: bool = True) -> Obj:
     """The ConfigMap's content, as a merge patch."""
     # Thousands of gangs can fail at once, and a few of their reasons tell the story.
-    explained = [gang for gang in launch.gangs.values() if gang.why]
+    explained = [gang for gang in state.gangs.values() if gang.why]
     if surplus := sorted(explained, key=lambda gang: not gang.parked)[_REASONS:]:
-        launch = launch.copy()
-        launch.put(*(replace(gang, why=None) for gang in surplus))
-    text = json.dumps(wire.dump(vars(launch), wire.STATE), separators=(",", ":"))
+        state = state.copy()
+        state.put(*(replace(gang, why=None) for gang in surplus))
+    text = json.dumps(wire.dump(vars(state), wire.STATE), separators=(",", ":"))
     plain = len(text) <= _PLAIN_BYTES
     packed = None if plain else base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
     data = {_STATE: text if plain else None}
     if with_workload:
-        data[_WORKLOAD] = json.dumps(to_document(launch.workload), ensure_ascii=False)
+        data[_WORKLOAD] = json.dumps(to_document(state.workload), ensure_ascii=False)
     return {"data": data, "binaryData": {_PACKED_STATE: packed}}
 
 
@@ -101,8 +103,8 @@ def decode(obj: Obj) -> Record:
         loaded = wire.load(stored, wire.STATE)
         known = {key: _adapters()[key].validate_python(value) for key, value in loaded.items()}
         workload = from_document(json.loads(obj["data"][_WORKLOAD]))
-        launch = Launch(namespace, name, workload, **known)
-        _check_whole(launch)
+        state = RunState(namespace, name, workload, **known)
+        _check_whole(state)
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise LauncherError(
@@ -110,27 +112,27 @@ def decode(obj: Obj) -> Record:
             f"{reason}. `launcher delete {name}` removes the run.",
             code="bad-record",
         ) from None
-    if launch.choices.rendering > RENDERING:
-        raise _too_new(name, f"rendering {launch.choices.rendering}")
-    return Record(obj, launch)
+    if state.choices.rendering > RENDERING:
+        raise _too_new(name, f"rendering {state.choices.rendering}")
+    return Record(obj, state)
 
 
 def _unpacked(packed: str) -> bytes:
     return gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(packed))).read(_MAX_STATE_BYTES)
 
 
-def _check_whole(launch: Launch) -> None:
+def _check_whole(state: RunState) -> None:
     """Raises ValueError if the state refers to something that is not there."""
-    choices = launch.choices
+    choices = state.choices
     if choices.rendering > RENDERING:
         return
     needed: list[tuple[str, Container[str]]]
-    needed = [(choices.runtime, RUNTIMES), (choices.scheduler, SCHEDULERS), (BASE, launch.gangs)]
-    needed += [(r.role, launch.shapes) for r in launch.replicas.values()]
-    needed += [(r.gang, launch.gangs) for r in launch.replicas.values()]
+    needed = [(choices.runtime, RUNTIMES), (choices.scheduler, SCHEDULERS), (BASE, state.gangs)]
+    needed += [(r.role, state.roles) for r in state.replicas.values()]
+    needed += [(r.gang, state.gangs) for r in state.replicas.values()]
     if missing := [name for name, known in needed if name not in known]:
         raise ValueError(f"its state refers to {missing[0]!r}, which is unknown")
-    if not all(launch.members().values()):
+    if not all(state.members().values()):
         raise ValueError("its state has a gang with no replicas")
 
 
@@ -148,36 +150,36 @@ def read(api: Api, namespace: str, name: str) -> Record | None:
     return decode(obj) if obj else None
 
 
-def create(api: Api, launch: Launch, owner: Obj | None) -> Record | None:
+def create(api: Api, state: RunState, owner: Obj | None) -> Record | None:
     """None if a record of that name got there first."""
-    content = {key: {k: v for k, v in part.items() if v} for key, part in encode(launch).items()}
-    own = {labels.RUN: launch.name, labels.KEY: launch.key, labels.RECORD: format_of(launch)}
+    content = {key: {k: v for k, v in part.items() if v} for key, part in encode(state).items()}
+    own = {labels.RUN: state.name, labels.KEY: state.key, labels.RECORD: format_of(state)}
     metadata = {"labels": own, "ownerReferences": [owner] if owner else []}
     obj = kinds.CONFIG_MAP.new(
-        names.record(launch.name), launch.namespace, metadata=metadata, **content
+        names.record(state.name), state.namespace, metadata=metadata, **content
     )
     try:
-        return Record(api.create(obj), launch)
+        return Record(api.create(obj), state)
     except ApiError as error:
         if error.status == 409:
             return None
         raise
 
 
-def write(api: Api, record: Record, launch: Launch) -> Record | None:
+def write(api: Api, record: Record, state: RunState) -> Record | None:
     """Replace `record`'s launch; None if someone else has changed the record since it was read."""
-    patch = encode(launch, with_workload=launch.workload is not record.launch.workload)
+    patch = encode(state, with_workload=state.workload is not record.state.workload)
     patch["metadata"] = {
         "resourceVersion": str(record.version),
-        "labels": {labels.RECORD: format_of(launch)},
+        "labels": {labels.RECORD: format_of(state)},
     }
     try:
         return Record(
-            api.patch(kinds.CONFIG_MAP, name_of(record.obj), launch.namespace, patch), launch
+            api.patch(kinds.CONFIG_MAP, name_of(record.obj), state.namespace, patch), state
         )
     except ApiError as error:
         if error.status == 409:
             return None
         if error.status == 404:
-            raise not_found(launch.namespace, launch.name) from None
+            raise not_found(state.namespace, state.name) from None
         raise

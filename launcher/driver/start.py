@@ -9,15 +9,15 @@ from dataclasses import replace
 
 from launcher.driver.claims import disown_kept
 from launcher.driver.cleanup import remove
-from launcher.driver.discover import take_survey
+from launcher.driver.discover import discover
 from launcher.driver.loop import OnEvent
 from launcher.driver.preflight import preflight
-from launcher.driver.store import Session
+from launcher.driver.store import RunStore
 from launcher.model import check_model, without_check_settings
-from launcher.reconcile.changes import difference, succeeding
+from launcher.reconcile.changes import difference, next_revision
 from launcher.reconcile.prepare import prepare, refuse
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 
 def name_for(workload: AnyWorkload) -> str:
@@ -26,7 +26,7 @@ def name_for(workload: AnyWorkload) -> str:
 
 
 def start(
-    session: Session,
+    store: RunStore,
     workload: AnyWorkload,
     *,
     replacing: bool,
@@ -34,51 +34,51 @@ def start(
     showing: Callable[[], AbstractContextManager[OnEvent]],
 ) -> None:
     """Attach to the run if it has this spec; else create it, or replace it."""
-    while (record := session.load()) is None or record.launch.outcome == "Deleting":
+    while (record := store.load()) is None or record.state.outcome == "Deleting":
         if record:
             with showing() as on_event:
-                remove(session, on_event)  # finish a delete that was cut short
-        elif session.create(_checked(session, workload), owner):
+                remove(store, on_event)  # finish a delete that was cut short
+        elif store.create(_checked(store, workload), owner):
             return
-    old = record.launch
+    old = record.state
     if changed := difference(old.workload, without_check_settings(workload)):
         refuse(None if replacing else changed)
     # A launch that gave up for want of capacity is worth another go, as its exit code said.
     transient = old.outcome == "Failed" and any(f.waiting_helps for f in old.findings[:1])
     if changed or transient or (replacing and old.outcome):
-        begin_again(session, workload, submitted=True)
+        begin_again(store, workload, submitted=True)
 
 
-def begin_again(session: Session, workload: AnyWorkload, *, submitted: bool = False) -> None:
+def begin_again(store: RunStore, workload: AnyWorkload, *, submitted: bool = False) -> None:
     """Nothing of the old revision is touched until the new one has passed every check.
 
     The model is checked only when the workload is `submitted`: a record does not say how.
     """
-    old = session.record().launch
-    revision, new = old.revision, _checked(session, workload, old, model=submitted)
-    disown_kept(session.api, old)
+    old = store.record().state
+    revision, new = old.revision, _checked(store, workload, old, model=submitted)
+    disown_kept(store.api, old)
     # Someone else who got there first with this very spec has done the job.
-    session.update(
+    store.update(
         lambda old: (
             old
             if old.revision != revision and old.workload == new.workload
-            else succeeding(old, new)
+            else next_revision(old, new)
         )
     )
 
 
 def _checked(
-    session: Session, workload: AnyWorkload, old: Launch | None = None, *, model: bool = True
-) -> Launch:
-    api = session.api
-    survey = take_survey(api, session.namespace, workload, session.observer)
-    launch, preview = prepare(without_check_settings(workload), session.name, survey)
-    notes = check_model(workload, launch, survey) if model else ()
-    cleared, now = preflight(api, preview.launch, old), api.now()
-    disown_kept(api, launch)
+    store: RunStore, workload: AnyWorkload, old: RunState | None = None, *, model: bool = True
+) -> RunState:
+    api = store.api
+    cluster = discover(api, store.namespace, workload, store.cache)
+    state, preview = prepare(without_check_settings(workload), store.name, cluster)
+    notes = check_model(workload, state, cluster) if model else ()
+    cleared, now = preflight(api, preview.state, old), api.now()
+    disown_kept(api, state)
     return replace(
-        launch,
-        choices=replace(launch.choices, notes=(*launch.choices.notes, *notes, *cleared.skipped)),
+        state,
+        choices=replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.skipped)),
         revision=secrets.token_hex(4),
         submitted=now,
         started=now,

@@ -9,34 +9,34 @@ from dataclasses import replace
 from typing import Self
 
 from launcher.cluster.api import Api
-from launcher.cluster.cache import Observer
+from launcher.cluster.cache import RunCache
 from launcher.driver import record as records
 from launcher.driver.lease import holder_of
 from launcher.driver.record import Record
-from launcher.integrations import ROUTES, RUNTIMES, SCHEDULERS
+from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.unattended import look
 from launcher.render import names
 from launcher.render.objects import created_kinds, volumes_of
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 GRACE_SECONDS = 4
 """How long past its timeout a call may take to withdraw what it asked for."""
 
 
 def managed_kinds(choices: Choices) -> set[Kind]:
-    managed, route = set(created_kinds(choices)), ROUTES.get(choices.autoscaler)
-    while route:
-        managed.update(route.creates(choices))
-        route = ROUTES.get(route.fallback or "")
+    managed, provisioner = set(created_kinds(choices)), PROVISIONERS.get(choices.autoscaler)
+    while provisioner:
+        managed.update(provisioner.creates(choices))
+        provisioner = PROVISIONERS.get(provisioner.fallback or "")
     return managed
 
 
-class Session:
+class RunStore:
     def __init__(
         self,
         api: Api,
@@ -48,7 +48,7 @@ class Session:
     ) -> None:
         api = api.until(deadline + GRACE_SECONDS)
         self.api, self.namespace, self.name, self.deadline = api, namespace, name, deadline
-        self.observer = Observer(api, namespace, name, api.served(), follow=follow)
+        self.cache = RunCache(api, namespace, name, api.served(), follow=follow)
         self.managed: set[Kind] = set()
         """The kinds that this revision, or one that it replaced, creates."""
         self._record: Record | None = None
@@ -58,7 +58,7 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.observer.close()
+        self.cache.close()
 
     def allow_a_step(self) -> None:
         """Past the caller's deadline, go on only for as long as the cluster answers promptly."""
@@ -69,42 +69,42 @@ class Session:
         self._record = records.read(self.api, self.namespace, self.name)
         return self._record
 
-    def last_seen(self) -> Launch:
+    def last_seen(self) -> RunState:
         """The launch as this process last read or wrote it."""
-        return (self._record or self.record()).launch
+        return (self._record or self.record()).state
 
     def forget(self) -> None:
         """The record has been deleted, and a new one may take its name."""
         self._record = None
 
-    def create(self, launch: Launch, owner: dict[str, str] | None) -> bool:
-        self._record = records.create(self.api, launch, owner)
+    def create(self, state: RunState, owner: dict[str, str] | None) -> bool:
+        self._record = records.create(self.api, state, owner)
         return self._record is not None
 
     def record(self) -> Record:
         """The newest record known: the watch's, unless our own last write is later."""
-        seen = self.observer.find(kinds.CONFIG_MAP, names.record(self.name))
+        seen = self.cache.find(kinds.CONFIG_MAP, names.record(self.name))
         known = self._record
         if known is None or (seen is None and self._watched):
             known = self._adopt(records.read(self.api, self.namespace, self.name))
         elif seen is not None and int(seen["metadata"]["resourceVersion"]) > known.version:
             known = self._adopt(records.decode(seen))
-        self._watch(known.launch)
+        self._watch(known.state)
         return known
 
-    def write(self, record: Record, launch: Launch) -> bool:
+    def write(self, record: Record, state: RunState) -> bool:
         """False if the record had changed meanwhile, in which case nothing was written."""
-        written = records.write(self.api, record, launch)
+        written = records.write(self.api, record, state)
         self._adopt(written or records.read(self.api, self.namespace, self.name))
         return written is not None
 
-    def update(self, change: Callable[[Launch], Launch]) -> None:
+    def update(self, change: Callable[[RunState], RunState]) -> None:
         """Apply a change to whatever the record holds, trying again if that moves."""
-        while not self.write(record := self.record(), change(record.launch.copy())):
+        while not self.write(record := self.record(), change(record.state.copy())):
             pass
 
-    def snapshot(self, launch: Launch) -> Snapshot:
-        snapshot = self.observer.snapshot(launch.workload.topology_key)
+    def snapshot(self, state: RunState) -> Snapshot:
+        snapshot = self.cache.snapshot(state.workload.topology_key)
 
         def made_here(objects: Sequence[Obj]) -> list[Obj]:
             return [obj for obj in objects if not names.is_rendered(obj) or is_doomed(obj)]
@@ -112,21 +112,21 @@ class Session:
         def is_doomed(obj: Obj) -> bool:
             """Ours with manifests applied over it: left alone while the run lasts."""
             owners = (owner["name"] for owner in obj["metadata"].get("ownerReferences") or ())
-            return bool(launch.outcome) and names.record(self.name) in owners
+            return bool(state.outcome) and names.record(self.name) in owners
 
         ours = {kind: made_here(snapshot.all(kind)) for kind in self.managed & {*snapshot.objects}}
         return replace(
             snapshot, pods=made_here(snapshot.pods), objects={**snapshot.objects, **ours}
         )
 
-    def look(self) -> Turn:
-        launch = self.record().launch
-        return look(launch, self.snapshot(launch), self.api.now())
+    def look(self) -> Context:
+        state = self.record().state
+        return look(state, self.snapshot(state), self.api.now())
 
     def refresh(self, snapshot: Snapshot) -> None:
         """List again, before a step that cannot be undone: a watch can hang unnoticed."""
         wanted = [kinds.POD, kinds.CLAIM_TEMPLATE, *self.managed - {kinds.CONFIG_MAP}]
-        self.observer.refresh(wanted, nodes=any(map(snapshot.is_stranded, snapshot.pods)))
+        self.cache.refresh(wanted, nodes=any(map(snapshot.is_stranded, snapshot.pods)))
 
     def driver(self) -> str | None:
         lease = self.api.get(kinds.LEASE, names.record(self.name), self.namespace)
@@ -139,17 +139,17 @@ class Session:
         self._record = record
         return record
 
-    def _watch(self, launch: Launch) -> None:
-        if self._watched == launch.revision:
+    def _watch(self, state: RunState) -> None:
+        if self._watched == state.revision:
             return
-        choices = launch.choices
-        self.managed |= managed_kinds(choices) | {Kind(*kind) for kind in launch.earlier_kinds}
+        choices = state.choices
+        self.managed |= managed_kinds(choices) | {Kind(*kind) for kind in state.earlier_kinds}
         others = [kinds.EVENT, kinds.RESOURCE_QUOTA]
         others += RUNTIMES[choices.runtime].observes(choices)
         others += SCHEDULERS[choices.scheduler].observes(choices)
         if choices.nvlink != "none":
             others.append(kinds.CLAIM_TEMPLATE)
-        if volumes_of(launch):
+        if volumes_of(state):
             others += [kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS]
-        self.observer.include([kinds.POD, *self.managed], others, fleet=True)
-        self._watched = launch.revision
+        self.cache.include([kinds.POD, *self.managed], others, fleet=True)
+        self._watched = state.revision

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from launcher.cluster.api import Api
 from launcher.diagnose.capacity import maintenance_of
 from launcher.diagnose.scene import grouped
-from launcher.driver.discover import take_survey
+from launcher.driver.discover import discover
 from launcher.inspect.checkup import Checkup
 from launcher.inspect.rights import missing_rights
 from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.labels import CLIQUE
-from launcher.placement.fit import Room, free_rooms
-from launcher.plan.cluster_info import Survey
+from launcher.placement.fit import NodeInfo, node_infos
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.status import Rack, Tray
 from launcher.words import count, some
 
@@ -24,12 +24,12 @@ _OLDEST = (1, 34)
 
 def doctor(api: Api, namespace: str) -> Checkup:
     """It changes nothing, and makes do with the rights it has."""
-    survey = take_survey(api, namespace, None)
-    snapshot = survey.snapshot
-    rooms = [room for room in free_rooms(snapshot).values() if room.rack or room.node.gpus]
-    runtimes = [each for each in RUNTIMES.values() if each.installed(survey)]
-    schedulers = [each for each in SCHEDULERS.values() if each.installed(survey)]
-    rooms.sort(key=lambda room: (room.rack or "", room.node.name))
+    cluster = discover(api, namespace, None)
+    snapshot = cluster.snapshot
+    infos = [info for info in node_infos(snapshot).values() if info.rack or info.node.gpus]
+    runtimes = [each for each in RUNTIMES.values() if each.installed(cluster)]
+    schedulers = [each for each in SCHEDULERS.values() if each.installed(cluster)]
+    infos.sort(key=lambda info: (info.rack or "", info.node.name))
     counted = snapshot.nodes is not None and snapshot.occupants is not None
     version = str(api.request("GET", "/version").get("gitVersion", "unknown"))
     return Checkup(
@@ -37,24 +37,28 @@ def doctor(api: Api, namespace: str) -> Checkup:
         kubernetes=version,
         racks=tuple(
             Rack(name, tuple(map(_tray, members)))
-            for name, members in grouped(rooms, lambda room: room.rack).items()
+            for name, members in grouped(infos, lambda info: info.rack).items()
         ),
-        gpus=None if snapshot.nodes is None else sum(room.node.gpus for room in rooms),
-        free_gpus=sum(room.free_gpus for room in rooms if room.usable) if counted else None,
-        domain_mode=survey.driver.mode if survey.driver else None,
+        gpus=None if snapshot.nodes is None else sum(info.node.gpus for info in infos),
+        free_gpus=sum(info.free_gpus for info in infos if info.usable) if counted else None,
+        domain_mode=cluster.driver.mode if cluster.driver else None,
         runtimes=tuple(each.name for each in runtimes),
         schedulers=tuple(each.name for each in schedulers),
-        autoscalers=survey.autoscalers,
+        autoscalers=cluster.autoscalers,
         missing_rights=tuple(missing_rights(api, namespace, api.served(), runtimes + schedulers)),
-        notes=(*_version_notes(version), *_namespace_notes(api, namespace), *_notes(survey, rooms)),
+        notes=(
+            *_version_notes(version),
+            *_namespace_notes(api, namespace),
+            *_notes(cluster, infos),
+        ),
     )
 
 
-def _tray(room: Room) -> Tray:
-    if not room.usable:
-        return Tray(room.node.name, "out")
-    taken = any(occupant.gpus or occupant.claims for occupant in room.occupants)
-    return Tray(room.node.name, "taken" if taken else "free")
+def _tray(info: NodeInfo) -> Tray:
+    if not info.usable:
+        return Tray(info.node.name, "out")
+    taken = any(occupant.gpus or occupant.claims for occupant in info.occupants)
+    return Tray(info.node.name, "taken" if taken else "free")
 
 
 def _version_notes(version: str) -> Iterator[str]:
@@ -71,10 +75,10 @@ def _namespace_notes(api: Api, namespace: str) -> Iterator[str]:
         yield f"Namespace {namespace} does not exist."
 
 
-def _notes(survey: Survey, rooms: list[Room]) -> Iterator[str]:
-    snapshot = survey.snapshot
-    if survey.driver:
-        yield f"ComputeDomains are in {survey.driver.mode} mode: {survey.driver.reason}."
+def _notes(cluster: ClusterInfo, infos: list[NodeInfo]) -> Iterator[str]:
+    snapshot = cluster.snapshot
+    if cluster.driver:
+        yield f"ComputeDomains are in {cluster.driver.mode} mode: {cluster.driver.reason}."
     else:
         yield "NVIDIA's DRA driver is not installed, so there is no multi-node NVLink."
     if snapshot.nodes is None:
@@ -82,21 +86,21 @@ def _notes(survey: Survey, rooms: list[Room]) -> Iterator[str]:
         return
     if snapshot.occupants is None:
         yield "Nodes that are shown as free may be taken, as you may not read everyone's pods."
-    if not rooms:
+    if not infos:
         yield "No node has GPUs at present."
-    out = [room for room in rooms if not room.usable]
+    out = [info for info in infos if not info.usable]
     for state, alike in grouped(out, _why_out).items():
         yield _about(alike, state)
-    if unracked := [room for room in rooms if room.rack is None]:
+    if unracked := [info for info in infos if info.rack is None]:
         yield _about(unracked, f"with GPUs but no {CLIQUE} label")
-    if survey.driver and snapshot.channels is not None:
-        mute = [r for r in rooms if r.rack and r.usable and r.node.name not in snapshot.channels]
+    if cluster.driver and snapshot.channels is not None:
+        mute = [r for r in infos if r.rack and r.usable and r.node.name not in snapshot.channels]
         if mute:
             yield _about(mute, "without a ComputeDomain channel")
 
 
-def _why_out(room: Room) -> str:
-    node = room.node
+def _why_out(info: NodeInfo) -> str:
+    node = info.node
     if work := maintenance_of(node):
         return f"under NodeWright maintenance ({work})"
     if not node.ready:
@@ -105,6 +109,6 @@ def _why_out(room: Room) -> str:
     return "cordoned" if node.cordoned else f"with the taint {some(taints)}"
 
 
-def _about(rooms: Iterable[Room], state: str) -> str:
-    names = [room.node.name for room in rooms]
+def _about(infos: Iterable[NodeInfo], state: str) -> str:
+    names = [info.node.name for info in infos]
     return f"{count(len(names), 'node')} {state}: {some(names)}."

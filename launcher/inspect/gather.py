@@ -16,7 +16,7 @@ from launcher.kube.claims import claim_entry
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import dig, name_of, ref_of
-from launcher.kube.pods import Occupant, gates_of, is_finished, is_ready, node_of, with_known_claims
+from launcher.kube.pods import PodInfo, gates_of, is_finished, is_ready, node_of, with_known_claims
 from launcher.kube.snapshot import Snapshot
 
 _DEPENDENCIES = (
@@ -115,10 +115,10 @@ def _autoscalers(reader: Reader) -> dict[Kind, list[Obj]]:
     return {kind: objects for kind, objects in found.items() if objects}
 
 
-def _occupants(reader: Reader, own: list[Obj]) -> list[Occupant] | None:
+def _occupants(reader: Reader, own: list[Obj]) -> list[PodInfo] | None:
     uids = {pod["metadata"]["uid"] for pod in own}
 
-    def stranger(pod: Obj) -> Occupant | None:
+    def stranger(pod: Obj) -> PodInfo | None:
         return None if pod["metadata"]["uid"] in uids else _occupant(pod)
 
     try:
@@ -134,11 +134,11 @@ def _occupants(reader: Reader, own: list[Obj]) -> list[Occupant] | None:
     return with_known_claims(occupants, dict(map(claim_entry, claims)))
 
 
-def _occupant(pod: Obj) -> Occupant | None:
+def _occupant(pod: Obj) -> PodInfo | None:
     """Of anyone's pod that waits for a node too, as it may be the other half of a deadlock."""
     if node_of(pod):
-        return Occupant.parse(pod)
-    as_if_bound = Occupant.parse({**pod, "spec": {**pod["spec"], "nodeName": "none"}})
+        return PodInfo.parse(pod)
+    as_if_bound = PodInfo.parse({**pod, "spec": {**pod["spec"], "nodeName": "none"}})
     return as_if_bound and replace(as_if_bound, node=None, gated=bool(gates_of(pod)))
 
 

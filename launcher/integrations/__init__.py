@@ -27,7 +27,7 @@ from launcher.integrations.trainer import diagnose as trainer
 from launcher.integrations.trainer.render import TrainJob
 from launcher.integrations.volcano import diagnose as volcano
 from launcher.integrations.volcano.render import Volcano
-from launcher.render.provisioner import Route
+from launcher.render.provisioner import Provisioner
 from launcher.render.stack import Runtime, Scheduler
 
 # Each in the order that `auto` prefers them. Operators come before native, as they restart a
@@ -40,7 +40,9 @@ SCHEDULERS: dict[str, Scheduler] = {
     scheduler.name: scheduler
     for scheduler in (Kueue(), Kai(), Volcano(), Coscheduling(), Default())
 }
-ROUTES: dict[str, Route] = {route.name: route for route in (ProvisioningRequests(), Placeholders())}
+PROVISIONERS: dict[str, Provisioner] = {
+    provisioner.name: provisioner for provisioner in (ProvisioningRequests(), Placeholders())
+}
 
 PAIRINGS: dict[str, tuple[str, ...]] = {
     "default": ("native", "lws", "grove", "dynamo", "jobset", "trainjob"),

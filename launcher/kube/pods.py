@@ -60,7 +60,7 @@ def container_statuses(pod: Obj) -> list[Obj]:
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class PodInfo:
     """What a pod takes from its node, or is about to: small, as there is one for every pod."""
 
     namespace: str
@@ -87,7 +87,7 @@ class Occupant:
     claim_keys: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, pod: Obj) -> Occupant | None:
+    def parse(cls, pod: Obj) -> PodInfo | None:
         """None for a pod that takes nothing and that launcher has no reason to expect."""
         spec, own_labels, node = pod["spec"], labels_of(pod), node_of(pod)
         run = own_labels.get(labels.RUN)
@@ -127,10 +127,10 @@ class Occupant:
         return f"{self.owner} in {self.namespace}"
 
 
-def with_known_claims(occupants: Iterable[Occupant], known: Mapping[str, bool]) -> list[Occupant]:
+def with_known_claims(occupants: Iterable[PodInfo], known: Mapping[str, bool]) -> list[PodInfo]:
     """`known` says, of each ResourceClaim that could be read, whether it is on a channel."""
 
-    def corrected(occupant: Occupant) -> Occupant:
+    def corrected(occupant: PodInfo) -> PodInfo:
         answers = [known.get(key, occupant.claims) for key in occupant.claim_keys]
         right = any(answers) == occupant.claims
         return occupant if right else replace(occupant, claims=any(answers))

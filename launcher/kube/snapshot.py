@@ -11,14 +11,14 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import Node
 from launcher.kube.objects import name_of
-from launcher.kube.pods import Occupant, node_of
+from launcher.kube.pods import PodInfo, node_of
 
 
 @dataclass(slots=True)
 class Load:
     """Other people's pods on one node, and what they take of it together."""
 
-    occupants: list[Occupant] = field(default_factory=list)
+    occupants: list[PodInfo] = field(default_factory=list)
     requests: dict[str, int] = field(default_factory=dict)
     claims: bool = False
 
@@ -35,7 +35,7 @@ class Snapshot:
     """Its other objects, and what they depend on: claim templates, volume claims, quotas."""
     events: Sequence[Obj] = ()
     nodes: Mapping[str, Node] | None = None
-    occupants: Sequence[Occupant] | None = None
+    occupants: Sequence[PodInfo] | None = None
     """Everyone else's pods, in all namespaces."""
     channels: Collection[str] | None = None
     """The nodes that publish a ComputeDomain channel."""
@@ -53,7 +53,7 @@ class Snapshot:
         return dict(loads)
 
     @property
-    def unbound(self) -> Sequence[Occupant]:
+    def unbound(self) -> Sequence[PodInfo]:
         """Other launches' pods that have no node yet."""
         return self.loads.get(None, Load()).occupants
 

@@ -18,12 +18,12 @@ from launcher.model.memory import GpuMemory, memory_problems
 from launcher.model.rules import layout_problems
 from launcher.model.worker import Problem, Uneven, Worker
 from launcher.placement.pool import need_of
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
 from launcher.spec.template import main_container
 from launcher.spec.workloads import AnyWorkload, Disaggregated
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 _GPU_MEMORY = "nvidia.com/gpu.memory"  # in MiB, set by GPU Feature Discovery
 _OFF = "model_check=False turns this check off."
@@ -39,7 +39,7 @@ def without_check_settings(workload: AnyWorkload) -> AnyWorkload:
     return workload.model_copy(update={"model_check": True, "model_config_file": None})
 
 
-def check_model(workload: AnyWorkload, launch: Launch, survey: Survey) -> tuple[str, ...]:
+def check_model(workload: AnyWorkload, state: RunState, cluster: ClusterInfo) -> tuple[str, ...]:
     """Notes on what may fail or was not checked. Raises Refused for what is certain to fail."""
     if not (isinstance(workload, Disaggregated) and workload.model_check):
         return ()
@@ -49,11 +49,11 @@ def check_model(workload: AnyWorkload, launch: Launch, survey: Survey) -> tuple[
         try:
             if workload.model_config_file:
                 return source.from_file(workload.model_config_file)
-            return source.from_hub(model, revision or None, offline=survey.offline)
+            return source.from_hub(model, revision or None, offline=cluster.offline)
         except source.Unreadable as reason:
             return str(reason)
 
-    outcomes = list(dict.fromkeys(_outcomes(workload, launch, survey, read)))
+    outcomes = list(dict.fromkeys(_outcomes(workload, state, cluster, read)))
     if refusals := [outcome for outcome in outcomes if isinstance(outcome, Finding)]:
         raise Refused(findings=refusals)
     return tuple(printable(str(note)) for note in outcomes)
@@ -61,12 +61,12 @@ def check_model(workload: AnyWorkload, launch: Launch, survey: Survey) -> tuple[
 
 def _outcomes(
     service: Disaggregated,
-    launch: Launch,
-    survey: Survey,
+    state: RunState,
+    cluster: ClusterInfo,
     read: Callable[[str, str], Dimensions | str],
 ) -> Iterator[_Outcome]:
     workers: dict[str, Worker] = {}
-    for role, container in _containers(launch):
+    for role, container in _containers(state):
         skipped = f"The model check was skipped for {role}:"
         if call := engine_call(container):
             try:
@@ -80,7 +80,7 @@ def _outcomes(
     if len(workers) == 2:
         yield from _agreement(workers["prefill"], workers["decode"])
     for role, worker in workers.items():
-        gpus, doubt = launch.shapes[role].replica_gpus, worker.flags.doubt
+        gpus, doubt = state.roles[role].replica_gpus, worker.flags.doubt
         if doubt and worker.gpus < gpus:
             yield f"The model check was skipped for {role}: its layout depends on {doubt[:80]}."
             continue
@@ -90,15 +90,15 @@ def _outcomes(
         if isinstance(model, str):
             yield f"The model check was skipped: {model} Name its config with model_config_file."
         else:
-            yield from _fit(worker, model, launch, _gpu_memory(launch, role, survey))
+            yield from _fit(worker, model, state, _gpu_memory(state, role, cluster))
 
 
-def _containers(launch: Launch) -> Iterator[tuple[str, Obj]]:
+def _containers(state: RunState) -> Iterator[tuple[str, Obj]]:
     """Rank 0's, as it is rendered: a patch can change the command too."""
     for role in ("prefill", "decode"):
-        if replica := launch.replicas.get(f"{role}-0"):
-            gang = launch.gangs[replica.gang]
-            template = pod_template(launch, gang, replica, Ranks("leader"), {}, gated=False)
+        if replica := state.replicas.get(f"{role}-0"):
+            gang = state.gangs[replica.gang]
+            template = pod_template(state, gang, replica, Ranks("leader"), {}, gated=False)
             yield role, main_container(template)
 
 
@@ -115,7 +115,7 @@ def _agreement(prefill: Worker, decode: Worker) -> Iterator[_Outcome]:
 
 
 def _fit(
-    worker: Worker, model: Dimensions, launch: Launch, gpu: GpuMemory | None
+    worker: Worker, model: Dimensions, state: RunState, gpu: GpuMemory | None
 ) -> Iterator[_Outcome]:
     def judge(layout: Worker) -> list[Problem]:
         return layout_problems(layout, model) + memory_problems(layout, model, gpu)
@@ -123,11 +123,11 @@ def _fit(
     problems, name = judge(worker), worker.model[:200] or "the model"
     certain = [problem for problem in problems if problem.certain]
     if certain and not worker.flags.doubt:
-        choices, shape = launch.choices, launch.shapes[worker.role]
-        node_gpus = shape.gpus if shape.pods > 1 and shape.gpus else choices.node_gpus
+        choices, role = state.choices, state.roles[worker.role]
+        node_gpus = role.gpus if role.pods > 1 and role.gpus else choices.node_gpus
         yield _refusal(
             f"{worker.role} cannot load {name} on {worker.gpus} GPUs: {_listed(certain)}.",
-            ways_out(worker, judge, node_gpus, max(choices.rack_size, shape.pods)),
+            ways_out(worker, judge, node_gpus, max(choices.rack_size, role.pods)),
         )
     elif problems:
         flags = " ".join(word for problem in problems for word in problem.flags)
@@ -135,15 +135,15 @@ def _fit(
         yield f"{worker.role} may fail to load {name}: {_listed(problems)}.{hint}"
 
 
-def _gpu_memory(launch: Launch, role: str, survey: Survey) -> GpuMemory | None:
+def _gpu_memory(state: RunState, role_name: str, cluster: ClusterInfo) -> GpuMemory | None:
     """The most on any node that the role could get."""
-    shape = launch.shapes[role]
-    need, nodes = need_of(shape), (survey.snapshot.nodes or {}).values()
+    role = state.roles[role_name]
+    need, nodes = need_of(role), (cluster.snapshot.nodes or {}).values()
     labels = {n.labels.get(_GPU_MEMORY, "") for n in nodes if n.gpus and need.suits(n)}
     sizes = [int(label) << 20 for label in labels if label.isdecimal() and int(label)]
-    if not (sizes and shape.gpus):
+    if not (sizes and role.gpus):
         return None
-    return GpuMemory(max(sizes), len(sizes) == len(labels) and launch.choices.autoscaler == "none")
+    return GpuMemory(max(sizes), len(sizes) == len(labels) and state.choices.autoscaler == "none")
 
 
 def _listed(problems: list[Problem]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import Node
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 from launcher.kube.snapshot import Snapshot
 
@@ -34,7 +34,7 @@ class Need:
 
 
 @dataclass(slots=True)
-class Room:
+class NodeInfo:
     """What is left of one node."""
 
     node: Node
@@ -44,7 +44,7 @@ class Room:
     """It has a channel, and nobody has taken it."""
     usable: bool
     """Ready, not cordoned, and with no passing taint."""
-    occupants: list[Occupant] = field(default_factory=list)
+    occupants: list[PodInfo] = field(default_factory=list)
 
     @property
     def free_gpus(self) -> int:
@@ -56,8 +56,8 @@ class Room:
             return 0
         count = 1 if need.channel else 1 << 20
         for name, amount in need.requests.items():
-            if amount and (room := self.free.get(name, 0) // amount) < count:
-                count = room
+            if amount and (info := self.free.get(name, 0) // amount) < count:
+                count = info
         return max(count, 0)
 
     def fits(self, need: Need) -> int:
@@ -69,35 +69,35 @@ class Room:
             self.free[name] = self.free.get(name, 0) - amount
         self.channel = self.channel and not channel
 
-    def copy(self) -> Room:
-        return Room(
+    def copy(self) -> NodeInfo:
+        return NodeInfo(
             self.node, self.rack, dict(self.free), self.channel, self.usable, self.occupants
         )
 
 
-def free_rooms(
+def node_infos(
     snapshot: Snapshot,
     own_pods: Iterable[Obj] | None = None,
     *,
     racks: Collection[str | None] | None = None,
-) -> dict[str, Room]:
+) -> dict[str, NodeInfo]:
     """Each node less the pods bound to it. Of the snapshot's own pods, only `own_pods` count."""
-    rooms = {}
+    infos = {}
     for name, node in (snapshot.nodes or {}).items():
         rack = node.labels.get(snapshot.topology_key)
         if racks is None or rack in racks:
             channel = snapshot.channels is None or name in snapshot.channels
-            rooms[name] = Room(node, rack, dict(node.allocatable), channel, node.in_service)
+            infos[name] = NodeInfo(node, rack, dict(node.allocatable), channel, node.in_service)
             if load := snapshot.loads.get(name):
-                rooms[name].take(load.requests, load.claims)
-                rooms[name].occupants += load.occupants
+                infos[name].take(load.requests, load.claims)
+                infos[name].occupants += load.occupants
     pods = snapshot.pods if own_pods is None else own_pods
-    own = (Occupant.parse(pod) for pod in pods if pod["spec"].get("nodeName") in rooms)
+    own = (PodInfo.parse(pod) for pod in pods if pod["spec"].get("nodeName") in infos)
     for occupant in own:
-        if occupant and (room := rooms.get(occupant.node or "")):
-            room.take(occupant.requests, occupant.claims)
-            room.occupants.append(occupant)
-    return rooms
+        if occupant and (info := infos.get(occupant.node or "")):
+            info.take(occupant.requests, occupant.claims)
+            info.occupants.append(occupant)
+    return infos
 
 
 def emptied(snapshot: Snapshot) -> Snapshot:
@@ -117,8 +117,8 @@ def emptied(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, nodes=nodes, pods=(), occupants=(), channels=None, objects={})
 
 
-def by_rack(rooms: Iterable[Room]) -> dict[str | None, list[Room]]:
-    racks: dict[str | None, list[Room]] = {}
-    for room in rooms:
-        racks.setdefault(room.rack, []).append(room)
+def by_rack(infos: Iterable[NodeInfo]) -> dict[str | None, list[NodeInfo]]:
+    racks: dict[str | None, list[NodeInfo]] = {}
+    for info in infos:
+        racks.setdefault(info.rack, []).append(info)
     return racks

@@ -15,7 +15,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.placement.fit import Need
 from launcher.placement.pool import DescribedNode, plenty
 from launcher.plan.choices import RENDERING, Choices
-from launcher.plan.cluster_info import Driver, Survey
+from launcher.plan.cluster_info import ClusterInfo, DraDriver
 from launcher.plan.roles import shapes_of
 from launcher.spec.fleet import Fleet
 from launcher.spec.pods import PodSettings
@@ -25,9 +25,9 @@ from launcher.spec.workloads import AnyWorkload, Sized, Training
 _NVL72 = Choices()
 
 
-def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choices:
+def read_fleet(workload: AnyWorkload, cluster: ClusterInfo, *, can_grow: bool) -> Choices:
     """The choices that depend on the hardware. The stack's are made afterwards."""
-    snapshot, key = survey.snapshot, workload.topology_key
+    snapshot, key = cluster.snapshot, workload.topology_key
     sizes = _worker_sizes(workload)
     wants_gpus = any(size.total_gpus != 0 for size in sizes)
     nodes = _candidates(workload, sizes, snapshot, wants_gpus)
@@ -35,14 +35,14 @@ def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choi
     if nodes:
         racked = bool(labelled) and (wants_gpus or key != CLIQUE)
     else:
-        racked = key != CLIQUE or (wants_gpus and survey.driver is not None)
+        racked = key != CLIQUE or (wants_gpus and cluster.driver is not None)
     racked = racked or bool(workload.racks)
 
     gpu_counts = Counter(node.gpus for node in (labelled or nodes) if node.gpus)
     rack_size = max(Counter(node.labels[key] for node in labelled).values(), default=0)
     choices = Choices(
         rendering=RENDERING,
-        options=survey.allowances,
+        options=cluster.allowances,
         racked=racked,
         nvlink="none",
         node_gpus=max(gpu_counts, key=lambda n: (gpu_counts[n], n), default=_NVL72.node_gpus),
@@ -55,7 +55,7 @@ def read_fleet(workload: AnyWorkload, survey: Survey, *, can_grow: bool) -> Choi
             "replica in one rack, and a gang that is partly placed is given back and tried again."
         )
         choices = replace(choices, placer="affinity", notes=(note,))
-    return _with_domains(workload, choices, survey.driver)
+    return _with_domains(workload, choices, cluster.driver)
 
 
 def _worker_sizes(workload: AnyWorkload) -> list[Sized]:
@@ -82,7 +82,7 @@ def _candidates(
     ]
 
 
-def _with_domains(workload: AnyWorkload, choices: Choices, driver: Driver | None) -> Choices:
+def _with_domains(workload: AnyWorkload, choices: Choices, driver: DraDriver | None) -> Choices:
     def none(reason: str) -> Choices:
         return replace(choices, notes=(*choices.notes, f"No ComputeDomain: {reason}."))
 
@@ -100,8 +100,11 @@ def _with_domains(workload: AnyWorkload, choices: Choices, driver: Driver | None
         fix = 'Install NVIDIA\'s DRA driver, or set nvlink="none".'
         raise Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
     linked = replace(choices, nvlink="rack" if workload.nvlink == "auto" else workload.nvlink)
-    shapes = shapes_of(workload, linked).values()
-    if workload.nvlink == "auto" and sum(s.pods * s.replicas for s in shapes if s.claims) < 2:
+    roles = shapes_of(workload, linked).values()
+    if (
+        workload.nvlink == "auto"
+        and sum(s.pods * s.replicas for s in roles if s.claims_channel) < 2
+    ):
         return none("no two nodes of this workload would share one")
     if workload.domain_mode != "auto":
         return replace(linked, domain_mode=workload.domain_mode)
@@ -109,18 +112,18 @@ def _with_domains(workload: AnyWorkload, choices: Choices, driver: Driver | None
     return replace(linked, domain_mode=driver.mode, notes=(*linked.notes, note))
 
 
-def survey_of(fleet: Fleet, namespace: str, workload: AnyWorkload) -> Survey:
+def described_cluster(fleet: Fleet, namespace: str, workload: AnyWorkload) -> ClusterInfo:
     """A described fleet as if it were a cluster. Only GPUs are scarce in it."""
     racks, topology_key = fleet.racks, workload.topology_key
     if isinstance(racks, int):
         racks = {f"rack-{n + 1:0{len(str(racks))}}": fleet.nodes_per_rack for n in range(racks)}
-    shapes = shapes_of(workload, Choices(node_gpus=fleet.gpus_per_node, discovery="etcd"))
-    amounts = plenty(shapes.values(), fleet.gpus_per_node)
+    roles = shapes_of(workload, Choices(node_gpus=fleet.gpus_per_node, discovery="etcd"))
+    amounts = plenty(roles.values(), fleet.gpus_per_node)
     nodes = [
         DescribedNode(f"{rack}-{n + 1:02}", {topology_key: rack} if fleet.nvlink else {}, amounts)
         for rack, size in racks.items()
         for n in range(size)
     ]
     snapshot = Snapshot(namespace, topology_key, nodes={n.name: n for n in nodes}, occupants=())
-    driver = Driver(fleet.domain_mode, "the fleet is described so") if fleet.nvlink else None
-    return Survey(snapshot, (COMPUTE_DOMAIN,), driver, offline=True)
+    driver = DraDriver(fleet.domain_mode, "the fleet is described so") if fleet.nvlink else None
+    return ClusterInfo(snapshot, (COMPUTE_DOMAIN,), driver, offline=True)

@@ -126,14 +126,14 @@ def _exact(stock: Counter[Capacity], want: Mix, least: Mix, weights: Mix) -> Pic
 def _evened(picks: Picks) -> Picks | None:
     """The same replicas in the same racks, each rack in the overall ratio; None if that fails."""
     first, second = (sum(mix[side] for _, mix in picks) for side in (0, 1))
-    room = sum(capacity.size for capacity, _ in picks)
+    info = sum(capacity.size for capacity, _ in picks)
     evened = []
     for capacity, _ in picks:
-        i = min(round(first * capacity.size / room), len(capacity.frontier) - 1)
-        j = min(-(-second * capacity.size // room), capacity.frontier[i])
+        i = min(round(first * capacity.size / info), len(capacity.frontier) - 1)
+        j = min(-(-second * capacity.size // info), capacity.frontier[i])
         if i or j:
             evened.append((capacity, (i, j)))
-        first, second, room = first - i, second - j, room - capacity.size
+        first, second, info = first - i, second - j, info - capacity.size
     mixed = all(any(mix[side] for _, mix in picks) for side in (0, 1))
     return evened if mixed and not (first or second) else None
 

@@ -12,7 +12,7 @@ from launcher.kube.objects import dig, name_of
 from launcher.kube.pods import is_finished
 from launcher.kube.resources import Amounts, format_quantity, parse_amounts, pod_requests
 from launcher.kube.snapshot import Snapshot
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 
 @dataclass
@@ -33,9 +33,9 @@ class _Limit:
 class Budget:
     """Scoped quotas are left to admission, whose refusals diagnosis reports."""
 
-    def __init__(self, launch: Launch, snapshot: Snapshot, leaving: Iterable[Obj] = ()) -> None:
+    def __init__(self, state: RunState, snapshot: Snapshot, leaving: Iterable[Obj] = ()) -> None:
         """`leaving` are pods of ours that will be gone before new ones are made."""
-        self._launch = launch
+        self._state = state
         self._limits = [
             _Limit(name_of(quota), key, hard, hard - used.get(key, 0))
             for quota in snapshot.all(kinds.RESOURCE_QUOTA)
@@ -49,7 +49,7 @@ class Budget:
 
     def spend(self, replicas: Iterable[Replica]) -> None:
         for replica in replicas if self._limits else ():
-            self._charge(self._launch.shapes[replica.role].replica_requests, 1)
+            self._charge(self._state.roles[replica.role].replica_requests, 1)
 
     def exceeded(self, replicas: Iterable[Replica]) -> Finding | None:
         """Why these replicas could not run even in an empty namespace."""
@@ -57,7 +57,7 @@ class Budget:
             if amount > limit.hard:
                 return Finding(
                     "quota-exceeded",
-                    f"{self._launch.name} needs {limit.show(amount)} of {limit.key}, but quota "
+                    f"{self._state.name} needs {limit.show(amount)} of {limit.key}, but quota "
                     f"{limit.quota} allows {limit.show(limit.hard)} in all.",
                     "Ask for less, or have the quota raised.",
                     False,
@@ -71,7 +71,7 @@ class Budget:
             if amount and amount > limit.left:
                 return Finding(
                     "quota-full",
-                    f"{self._launch.name} needs {limit.show(amount)} of {limit.key}, but quota "
+                    f"{self._state.name} needs {limit.show(amount)} of {limit.key}, but quota "
                     f"{limit.quota} has {limit.show(limit.left)} of {limit.show(limit.hard)} left.",
                     "It starts when other work in the namespace ends.",
                     True,
@@ -80,11 +80,11 @@ class Budget:
         return None
 
     def _demands(self, replicas: list[Replica]) -> Iterable[tuple[_Limit, int]]:
-        shapes = self._launch.shapes
+        roles = self._state.roles
         for limit in self._limits:
             yield (
                 limit,
-                sum(shapes[r.role].replica_requests.get(limit.resource, 0) for r in replicas),
+                sum(roles[r.role].replica_requests.get(limit.resource, 0) for r in replicas),
             )
 
     def _charge(self, requests: Amounts, sign: int) -> None:

@@ -11,7 +11,7 @@ from launcher.plan.choices import DomainMode
 
 
 @dataclass(frozen=True)
-class Driver:
+class DraDriver:
     """NVIDIA's DRA driver."""
 
     mode: DomainMode
@@ -20,11 +20,11 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterInfo:
     snapshot: Snapshot
     """Its objects include every readable kind that an installed component `reads`."""
     served: Collection[Kind] = ()
-    driver: Driver | None = None
+    driver: DraDriver | None = None
     autoscalers: tuple[str, ...] = ()
     """Those seen at work: `cluster-autoscaler`, `karpenter`."""
     may_discover: bool = False

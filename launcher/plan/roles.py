@@ -22,12 +22,12 @@ ETCD_PORT = 2379
 
 
 @dataclass(frozen=True)
-class Shape:
+class RolePlan:
     """One role. A training job has the single role `trainer`, whose replicas are its segments."""
 
-    role: str
+    name: str
     replicas: int
-    base_replicas: int
+    min_available: int
     pods: int
     """In each replica."""
     gpus: int
@@ -37,11 +37,11 @@ class Shape:
     spec: Role | None = None
     """The role as written; None for a trainer and for the run's etcd."""
     in_rack: bool = False
-    claims: bool = False
+    claims_channel: bool = False
     """Whether each pod claims a ComputeDomain channel, and so a node of its own."""
 
     def template(self, files_from: str = "") -> Obj:
-        shm = self.role in WORKER_ROLES
+        shm = self.name in WORKER_ROLES
         return pod_template(self.settings, self.gpus, files_from=files_from, shm=shm)
 
     def patched(self, template: Obj, *, leader: bool) -> Obj:
@@ -70,30 +70,32 @@ class Shape:
         return self.replica_requests.get(GPU, 0) // ONE
 
 
-def shapes_of(workload: AnyWorkload, choices: Choices) -> dict[str, Shape]:
+def shapes_of(workload: AnyWorkload, choices: Choices) -> dict[str, RolePlan]:
     if isinstance(workload, Training):
-        shapes = [_trainer(workload, choices)]
+        roles = [_trainer(workload, choices)]
     else:
-        shapes = [_role(workload, name, role, choices) for name, role in workload.roles.items()]
+        roles = [
+            _role(workload, name, role_name, choices) for name, role_name in workload.roles.items()
+        ]
         if choices.discovery == "etcd":
-            shapes.append(_etcd(workload))
-    if (pods := sum(s.replicas * s.pods for s in shapes if s.role in WORKER_ROLES)) > MAX_NODES:
+            roles.append(_etcd(workload))
+    if (pods := sum(s.replicas * s.pods for s in roles if s.name in WORKER_ROLES)) > MAX_NODES:
         raise InvalidInput(f"{pods} worker pods is over the limit of {MAX_NODES}; split the run.")
-    return {shape.role: _placed(shape, choices) for shape in shapes}
+    return {role.name: _placed(role, choices) for role in roles}
 
 
-def _placed(shape: Shape, choices: Choices) -> Shape:
-    worker = shape.role in WORKER_ROLES
+def _placed(role: RolePlan, choices: Choices) -> RolePlan:
+    worker = role.name in WORKER_ROLES
     # A node has one channel, so pods that are meant to share a node claim none.
-    own_node = shape.gpus > 0 and (shape.pods > 1 or shape.gpus >= choices.node_gpus)
+    own_node = role.gpus > 0 and (role.pods > 1 or role.gpus >= choices.node_gpus)
     return replace(
-        shape,
-        base_replicas=shape.replicas if choices.single_gang else shape.base_replicas,
+        role,
+        min_available=role.replicas if choices.single_gang else role.min_available,
         in_rack=worker and choices.racked,
-        claims=worker
+        claims_channel=worker
         and own_node
         and choices.nvlink != "none"
-        and (choices.nvlink == "rack" or shape.pods > 1),
+        and (choices.nvlink == "rack" or role.pods > 1),
     )
 
 
@@ -116,7 +118,7 @@ def _cut(name: str, size: Sized, node_gpus: int) -> tuple[int, int]:
     return total // each, each
 
 
-def _role(workload: Disaggregated, name: str, role: Role, choices: Choices) -> Shape:
+def _role(workload: Disaggregated, name: str, role: Role, choices: Choices) -> RolePlan:
     pods, gpus = _cut(name, role, choices.node_gpus)
     try:
         role.tensor_parallel(pods * gpus)
@@ -136,10 +138,10 @@ def _role(workload: Disaggregated, name: str, role: Role, choices: Choices) -> S
             )
         settings = cache.under(settings)
     base = min(1 if role.min_available is None else role.min_available, role.replicas)
-    return Shape(name, role.replicas, base, pods, gpus, settings, role)
+    return RolePlan(name, role.replicas, base, pods, gpus, settings, role)
 
 
-def _trainer(job: Training, choices: Choices) -> Shape:
+def _trainer(job: Training, choices: Choices) -> RolePlan:
     nodes, gpus = _cut("the job", job, choices.node_gpus)
     segment = job.segment
     if segment is None:
@@ -155,10 +157,10 @@ def _trainer(job: Training, choices: Choices) -> Shape:
         raise InvalidInput(
             f"{count} segments is over the limit of {MAX_REPLICAS}; raise `segment`."
         )
-    return Shape(TRAINER, count, count, segment, gpus, PodSettings().under(job))
+    return RolePlan(TRAINER, count, count, segment, gpus, PodSettings().under(job))
 
 
-def _etcd(workload: Disaggregated) -> Shape:
+def _etcd(workload: Disaggregated) -> RolePlan:
     url = f"http://0.0.0.0:{ETCD_PORT}"
     scratch = {
         "volumes": [{"name": "data", "emptyDir": {}}],
@@ -178,4 +180,4 @@ def _etcd(workload: Disaggregated) -> Shape:
         pull_secrets=workload.pull_secrets,
         pod_patch={"spec": scratch},
     )
-    return Shape("etcd", 1, 1, 1, 0, settings)
+    return RolePlan("etcd", 1, 1, 1, 0, settings)

@@ -5,74 +5,72 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from launcher.placement.assignment import Placement, place, seat
+from launcher.placement.assignment import Placement, assign, place
 from launcher.placement.fit import emptied
-from launcher.placement.pool import Floor
+from launcher.placement.pool import RackPool
 from launcher.placement.refusals import required
 from launcher.reconcile import batches
 from launcher.reconcile.capacity import requests
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.resets import end
 from launcher.reconcile.volumes import unbound_volume
 from launcher.state.run import BASE, Replica
 
 
-def admit(turn: Turn) -> None:
-    launch, candidates = turn.launch, _waiting(turn)
-    _find_seats(turn, candidates)
+def admit(ctx: Context) -> None:
+    state, candidates = ctx.state, _waiting(ctx)
+    _assign_waiting(ctx, candidates)
     for replica in candidates:
-        if not launch.replicas[replica.name].seat and launch.gangs[replica.gang].slot:
-            launch.put(replace(launch.gangs[replica.gang], slot=False))  # it is not starting
+        if not state.replicas[replica.name].assignment and state.gangs[replica.gang].slot:
+            state.put(replace(state.gangs[replica.gang], slot=False))  # it is not starting
 
 
-def _find_seats(turn: Turn, candidates: list[Replica]) -> None:
-    launch, now = turn.launch, turn.now
-    waiting, asked = _affordable(turn, candidates), requests.asked_for(launch, candidates)
+def _assign_waiting(ctx: Context, candidates: list[Replica]) -> None:
+    state, now = ctx.state, ctx.now
+    waiting, asked = _affordable(ctx, candidates), requests.asked_for(state, candidates)
     # Placeholders show in the quota before their pods are seen. That must not end their request.
-    outbid = len(waiting) < len(asked) and len(_place(turn, asked)) < len(asked)
-    if outbid and requests.ask(launch, asked, turn.snapshot, now):
+    outbid = len(waiting) < len(asked) and len(_place(ctx, asked)) < len(asked)
+    if outbid and requests.ask(state, asked, ctx.snapshot, now):
         return
     if not waiting:
         # Placeholders keep their nodes until the real pods can be created.
-        if all(number in turn.roll.open_domains for number in launch.domains):
-            requests.ask(launch, [], turn.snapshot, now)
+        if all(number in ctx.pod_index.open_domains for number in state.domains):
+            requests.ask(state, [], ctx.snapshot, now)
         return
-    can_ask = launch.choices.autoscaler != "none" and launch.choices.placer != "affinity"
-    placement = _place(turn, waiting) if turn.pins or can_ask else {}
+    can_ask = state.choices.autoscaler != "none" and state.choices.placer != "affinity"
+    placement = _place(ctx, waiting) if ctx.pins or can_ask else {}
     if can_ask and len(placement) < len(waiting):
-        if _is_mending(turn, placement):
-            requests.ask(launch, [], turn.snapshot, now)  # placeholders would take its room
-        elif requests.ask(launch, waiting, turn.snapshot, now):
+        if _is_mending(ctx, placement):
+            requests.ask(state, [], ctx.snapshot, now)  # placeholders would take its room
+        elif requests.ask(state, waiting, ctx.snapshot, now):
             return
-        elif not placement and _is_hopeless(turn, waiting):
-            _give_up(turn)
+        elif not placement and _is_hopeless(ctx, waiting):
+            _give_up(ctx)
             return
-    elif launch.avoid_nodes and turn.pins and not placement and _is_hopeless(turn, waiting):
-        launch.avoid_nodes = ()  # a node that once failed is better than none
-    if not turn.pins:
-        placement = place(launch, waiting, Floor.imagined(launch))
-    seat(launch, placement, now, pinned=turn.pins)
+    elif state.avoid_nodes and ctx.pins and not placement and _is_hopeless(ctx, waiting):
+        state.avoid_nodes = ()  # a node that once failed is better than none
+    if not ctx.pins:
+        placement = place(state, waiting, RackPool.imagined(state))
+    assign(state, placement, now, pinned=ctx.pins)
 
 
-def _waiting(turn: Turn) -> list[Replica]:
-    launch = turn.launch
-    waiting = [replica for replica in launch.replicas.values() if replica.stage == "waiting"]
-    if not waiting or unbound_volume(launch, turn.snapshot):
+def _waiting(ctx: Context) -> list[Replica]:
+    state = ctx.state
+    waiting = [replica for replica in state.replicas.values() if replica.stage == "waiting"]
+    if not waiting or unbound_volume(state, ctx.snapshot):
         return []
-    eligible = batches.contenders(launch, turn.now)
-    if BASE not in eligible and not launch.gangs[BASE].served:
+    eligible = batches.contenders(state, ctx.now)
+    if BASE not in eligible and not state.gangs[BASE].served:
         return []
-    if launch.choices.barrier and not launch.gangs[BASE].served:
-        eligible = batches.contenders(
-            launch, math.inf
-        )  # a domain that is made has no seat to spare
+    if state.choices.barrier and not state.gangs[BASE].served:
+        eligible = batches.contenders(state, math.inf)  # a domain that is made has no seat to spare
     return [replica for replica in waiting if replica.gang in eligible]
 
 
-def _affordable(turn: Turn, waiting: list[Replica]) -> list[Replica]:
+def _affordable(ctx: Context, waiting: list[Replica]) -> list[Replica]:
     if not waiting:
         return []
-    budget, essential = turn.budget(), {replica.name for replica in required(turn.launch)}
+    budget, essential = ctx.budget(), {replica.name for replica in required(ctx.state)}
     chosen = [replica for replica in waiting if replica.name in essential]
     if budget.shortfall(chosen):
         return []
@@ -84,35 +82,35 @@ def _affordable(turn: Turn, waiting: list[Replica]) -> list[Replica]:
     return chosen
 
 
-def _place(turn: Turn, waiting: list[Replica]) -> Placement:
-    launch = turn.launch
-    seated = [replica for replica in launch.replicas.values() if replica.seat and turn.pins]
-    avoid = {launch.gangs[replica.gang].avoid_rack for replica in waiting}
-    floor = turn.floor(seated, turn.is_coming)
-    return place(launch, waiting, floor, [rack for rack in avoid if rack])
+def _place(ctx: Context, waiting: list[Replica]) -> Placement:
+    state = ctx.state
+    assigned = [replica for replica in state.replicas.values() if replica.assignment and ctx.pins]
+    avoid = {state.gangs[replica.gang].avoid_rack for replica in waiting}
+    pool = ctx.pool(assigned, ctx.is_coming)
+    return place(state, waiting, pool, [rack for rack in avoid if rack])
 
 
-def _is_mending(turn: Turn, placement: Placement) -> bool:
+def _is_mending(ctx: Context, placement: Placement) -> bool:
     """Whether a base gang that has served has room for a replica that is not yet placed."""
-    if not (turn.pins and turn.launch.gangs[BASE].served):
+    if not (ctx.pins and ctx.state.gangs[BASE].served):
         return False
     return any(
-        replica.name in placement or (replica.seat and not turn.roll.of(replica).is_bound)
-        for replica in turn.launch.members()[BASE]
+        replica.name in placement or (replica.assignment and not ctx.pod_index.of(replica).is_bound)
+        for replica in ctx.state.members()[BASE]
     )
 
 
-def _is_hopeless(turn: Turn, waiting: list[Replica]) -> bool:
+def _is_hopeless(ctx: Context, waiting: list[Replica]) -> bool:
     """Whether a run that has not served needs more than today's nodes, even with everyone gone."""
-    launch = turn.launch
+    state = ctx.state
     base = [replica for replica in waiting if replica.gang == BASE]
-    if not base or launch.gangs[BASE].served:
+    if not base or state.gangs[BASE].served:
         return False
-    return not place(launch, base, Floor.survey(launch, emptied(turn.snapshot)))
+    return not place(state, base, RackPool.of(state, emptied(ctx.snapshot)))
 
 
-def _give_up(turn: Turn) -> None:
-    request = turn.launch.capacity
+def _give_up(ctx: Context) -> None:
+    request = ctx.state.capacity
     if request and request.why:
         # Whatever the autoscaler's reason, it may have nodes another day.
-        end(turn.launch, "Failed", replace(request.why, waiting_helps=True))
+        end(ctx.state, "Failed", replace(request.why, waiting_helps=True))

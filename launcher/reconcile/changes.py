@@ -13,12 +13,12 @@ from launcher.findings import Evidence, Finding
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.assignment import place
 from launcher.placement.quota import Budget
-from launcher.placement.refusals import best_floor
+from launcher.placement.refusals import best_pool
 from launcher.reconcile import batches
 from launcher.spec.base import suggest
 from launcher.spec.document import from_document, to_document
 from launcher.spec.workloads import AnyWorkload, Disaggregated
-from launcher.state.run import BASE, Gang, Launch, Replica
+from launcher.state.run import BASE, Gang, Replica, RunState
 from launcher.words import some
 
 _MISSING = object()
@@ -53,11 +53,11 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 80 else text[:79] + "…"
 
 
-def succeeding(old: Launch, new: Launch) -> Launch:
+def next_revision(old: RunState, new: RunState) -> RunState:
     """`new` as the next revision of `old`'s run. Nothing of `old`'s progress is kept."""
     earlier = {(k.api_version, k.name) for k in managed_kinds(old.choices)} | {*old.earlier_kinds}
     earlier -= {(k.api_version, k.name) for k in managed_kinds(new.choices)}
-    launch = replace(
+    state = replace(
         new,
         replicas={},
         gangs={},
@@ -67,58 +67,58 @@ def succeeding(old: Launch, new: Launch) -> Launch:
         first_attempt=next_attempt(old),
         earlier_kinds=tuple(sorted(earlier)),
     )
-    launch.enrol()
-    return launch
+    state.sync_replicas()
+    return state
 
 
-def next_attempt(launch: Launch) -> int:
-    parts: list[Replica | Gang] = [*launch.replicas.values(), *launch.gangs.values()]
-    return max(launch.first_attempt, *(part.attempt for part in parts)) + 1
+def next_attempt(state: RunState) -> int:
+    parts: list[Replica | Gang] = [*state.replicas.values(), *state.gangs.values()]
+    return max(state.first_attempt, *(part.attempt for part in parts)) + 1
 
 
-def retried(launch: Launch, gangs: Sequence[str]) -> Launch:
-    parked = [gang.name for gang in launch.gangs.values() if gang.parked]
+def retried(state: RunState, gangs: Sequence[str]) -> RunState:
+    parked = [gang.name for gang in state.gangs.values() if gang.parked]
     for name in gangs:
-        if name not in launch.gangs:
-            raise InvalidInput(f"{launch.name} has no gang {name!r}.{suggest(name, launch.gangs)}")
-    batches.unpark(launch, [name for name in parked if not gangs or name in gangs])
-    if launch.capacity and launch.capacity.spent:
-        launch.capacity = None
-    return launch
+        if name not in state.gangs:
+            raise InvalidInput(f"{state.name} has no gang {name!r}.{suggest(name, state.gangs)}")
+    batches.unpark(state, [name for name in parked if not gangs or name in gangs])
+    if state.capacity and state.capacity.spent:
+        state.capacity = None
+    return state
 
 
-def scaled(launch: Launch, counts: Mapping[str, int], snapshot: Snapshot) -> Launch:
+def scaled(state: RunState, counts: Mapping[str, int], snapshot: Snapshot) -> RunState:
     """The launch with replicas added or removed at the end of each role."""
-    service = launch.workload
+    service = state.workload
     if not isinstance(service, Disaggregated):
-        _cannot(f"{launch.name} is a training job, whose size is fixed.")
-    if launch.outcome:
-        _cannot(f"{launch.name} is {launch.outcome}.", "Restart it first.")
+        _cannot(f"{state.name} is a training job, whose size is fixed.")
+    if state.outcome:
+        _cannot(f"{state.name} is {state.outcome}.", "Restart it first.")
     document = to_document(service)
     for role, replicas in counts.items():
         if role not in service.roles:
-            raise InvalidInput(f"{launch.name} has no {role} role; it has {some(service.roles)}.")
+            raise InvalidInput(f"{state.name} has no {role} role; it has {some(service.roles)}.")
         document[role] = {**document.get(role, {}), "replicas": replicas}
-    new = replace(launch.copy(), workload=from_document(document), shapes={})
-    new.enrol()
-    removed = [r for name, r in launch.replicas.items() if name not in new.replicas]
-    added = [r for name, r in new.replicas.items() if name not in launch.replicas]
-    if launch.choices.single_gang and (added or removed):
-        _cannot(f"On this stack all the replicas of {launch.name} are one gang.")
+    new = replace(state.copy(), workload=from_document(document), roles={})
+    new.sync_replicas()
+    removed = [r for name, r in state.replicas.items() if name not in new.replicas]
+    added = [r for name, r in new.replicas.items() if name not in state.replicas]
+    if state.choices.single_gang and (added or removed):
+        _cannot(f"On this stack all the replicas of {state.name} are one gang.")
     if base := [replica.name for replica in (*removed, *added) if replica.gang == BASE]:
         _cannot(f"That would change the base gang ({some(base)}).")
-    kept = {replica.seat.domain for replica in new.replicas.values() if replica.seat}
-    if launch.choices.barrier and (
+    kept = {replica.assignment.domain for replica in new.replicas.values() if replica.assignment}
+    if state.choices.barrier and (
         stuck := [r.name for r in removed if r.domain and r.domain in kept]
     ):
         _cannot(f"{some(stuck)} shares a barrier-mode domain, whose size cannot change.")
     if exceeded := added and Budget(new, snapshot).exceeded(new.replicas.values()):
         raise Refused(findings=[exceeded])
     if removed:
-        new.first_attempt = next_attempt(launch)
+        new.first_attempt = next_attempt(state)
     new.domains = {number: size for number, size in new.domains.items() if number in kept}
-    sealed = launch.choices.barrier and launch.choices.nvlink == "rack"
-    if sealed and len(place(new, added, best_floor(new, snapshot))) < len(added):
+    sealed = state.choices.barrier and state.choices.nvlink == "rack"
+    if sealed and len(place(new, added, best_pool(new, snapshot))) < len(added):
         _cannot(
             "A barrier-mode domain cannot take in more nodes, and no other rack could hold "
             f"{some(replica.name for replica in added)}."

@@ -9,7 +9,7 @@ from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.roles import shapes_of
 from launcher.render import engines
 from launcher.render.stack import Component, Runtime, Scheduler
@@ -17,11 +17,11 @@ from launcher.spec.workloads import AnyWorkload, Disaggregated
 from launcher.words import some
 
 
-def choose_stack(workload: AnyWorkload, choices: Choices, survey: Survey) -> Choices:
+def choose_stack(workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Choices:
     """The first pairing that works. If none does, the refusal is that of the most preferred."""
     passed_over: dict[str, Finding] = {}
-    for runtime, scheduler in _pairings(workload, survey):
-        chosen = _try(workload, choices, survey, runtime, scheduler)
+    for runtime, scheduler in _pairings(workload, cluster):
+        chosen = _try(workload, choices, cluster, runtime, scheduler)
         if isinstance(chosen, Finding):
             if chosen.code == "queue-too-small":
                 raise Refused(findings=[chosen])  # the next choice would go round the site's quota
@@ -48,14 +48,14 @@ def _unsupported(cause: str, fix: str) -> Refused:
     return Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
 
 
-def _pairings(workload: AnyWorkload, survey: Survey) -> Iterator[tuple[Runtime, Scheduler]]:
+def _pairings(workload: AnyWorkload, cluster: ClusterInfo) -> Iterator[tuple[Runtime, Scheduler]]:
     def allowed(component: Component, asked: str, field: str) -> bool:
         if asked == "auto" and isinstance(component, Scheduler) and not workload.queue:
-            return component.installed(survey) and component.seen_running(workload, survey)
+            return component.installed(cluster) and component.seen_running(workload, cluster)
         if asked == "auto":
-            return component.installed(survey)
-        served = not component.requires or any(k in survey.served for k in component.requires)
-        if component.name == asked and not (served or survey.offline):
+            return component.installed(cluster)
+        served = not component.requires or any(k in cluster.served for k in component.requires)
+        if component.name == asked and not (served or cluster.offline):
             kind = component.requires[0]
             raise _unsupported(
                 f'{field}="{asked}" needs {kind.name} ({kind.group}), '
@@ -88,16 +88,20 @@ def _pairings(workload: AnyWorkload, survey: Survey) -> Iterator[tuple[Runtime, 
 
 
 def _try(
-    workload: AnyWorkload, choices: Choices, survey: Survey, runtime: Runtime, scheduler: Scheduler
+    workload: AnyWorkload,
+    choices: Choices,
+    cluster: ClusterInfo,
+    runtime: Runtime,
+    scheduler: Scheduler,
 ) -> Choices | Finding:
     choices = replace(choices, runtime=runtime.name, scheduler=scheduler.name)
     if isinstance(workload, Disaggregated) and workload.engine and not runtime.brings_discovery:
-        choices = _with_discovery(workload, choices, survey)
+        choices = _with_discovery(workload, choices, cluster)
     for component in (runtime, scheduler):
-        if denied := [k.name for k in component.creates(choices) if k in survey.forbidden]:
+        if denied := [k.name for k in component.creates(choices) if k in cluster.forbidden]:
             cause = f"{component.name} needs {some(denied)} objects, which you may not create."
             return Finding("unsupported-stack", cause, "Ask for that right.", False)
-        setup = component.configure(workload, choices, survey)
+        setup = component.configure(workload, choices, cluster)
         if setup.refusals:
             return setup.refusals[0]
         choices = replace(
@@ -113,9 +117,9 @@ def _try(
     return next(iter(engines.refusals(workload, shapes_of(workload, choices), runtime)), choices)
 
 
-def _with_discovery(workload: Disaggregated, choices: Choices, survey: Survey) -> Choices:
+def _with_discovery(workload: Disaggregated, choices: Choices, cluster: ClusterInfo) -> Choices:
     auto = workload.discovery == "auto"
-    if workload.discovery == "kubernetes" or (auto and survey.may_discover):
+    if workload.discovery == "kubernetes" or (auto and cluster.may_discover):
         return replace(choices, discovery="kubernetes")
     why = ": Dynamo's CRD, or the right to use it, is missing" if auto else ""
     note = (

@@ -10,7 +10,7 @@ from launcher.kube import labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, name_of, ref_of
 from launcher.kube.pods import container_statuses, node_of, phase_of
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.recover import is_stalled, node_lost
 from launcher.reconcile.resets import end, restart, storable
 from launcher.spec.workloads import Training
@@ -27,36 +27,36 @@ def has_failed(obj: Obj) -> bool:
     return holds(obj, "Failed") or holds(obj, "FailureTarget")
 
 
-def conclude(turn: Turn, job: Training) -> None:
-    launch, gang = turn.launch, turn.launch.gangs[BASE]
-    if not any(replica.has_pods for replica in launch.replicas.values()):
+def check_completion(ctx: Context, job: Training) -> None:
+    state, gang = ctx.state, ctx.state.gangs[BASE]
+    if not any(replica.has_pods for replica in state.replicas.values()):
         return
-    owners, pods = _current(turn, turn.runtime.creates(launch.choices)), turn.roll.current(launch)
-    stranded = [pod for r in launch.replicas.values() for pod in turn.roll.of(r).stranded]
+    owners, pods = _current(ctx, ctx.runtime.creates(state.choices)), ctx.pod_index.current(state)
+    stranded = [pod for r in state.replicas.values() for pod in ctx.pod_index.of(r).stranded]
     failed = next(filter(has_failed, owners), None)
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
-        end(launch, "Succeeded")
-    elif failed and (late := [o for o in _family(turn) if "DeadlineExceeded" in _reasons(o)]):
-        end(launch, "Failed", _time_limit(job, late[0]))
+        end(state, "Succeeded")
+    elif failed and (late := [o for o in _family(ctx) if "DeadlineExceeded" in _reasons(o)]):
+        end(state, "Failed", _time_limit(job, late[0]))
     elif stranded and gang.served:
-        _disrupted(turn, job, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
+        _disrupted(ctx, job, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
     elif stranded:
         return  # during startup it is placed again like any gang
     elif failed and (evicted := next((p for p in pods if holds(p, "DisruptionTarget")), None)):
-        _disrupted(turn, job, _interrupted(evicted), [], free=turn.scheduler.queues)
-    elif failed and _queue_evicted(turn, failed):
-        _disrupted(turn, job, _interrupted(failed), [], free=True)
+        _disrupted(ctx, job, _interrupted(evicted), [], free=ctx.scheduler.queues)
+    elif failed and _queue_evicted(ctx, failed):
+        _disrupted(ctx, job, _interrupted(failed), [], free=True)
     elif failed and (culprit := first_failure(pods)):
-        end(launch, "Failed", job_failed(culprit))
+        end(state, "Failed", job_failed(culprit))
     elif failed:
-        _disrupted(turn, job, _interrupted(failed), [])
-    elif pods and _operator_restarts(turn) and is_stalled(turn, list(launch.replicas.values())):
+        _disrupted(ctx, job, _interrupted(failed), [])
+    elif pods and _operator_restarts(ctx) and is_stalled(ctx, list(state.replicas.values())):
         # The operator has started it again in racks that no longer have room.
-        _start_again(turn, _interrupted(pods[0]), [], 0)
+        _start_again(ctx, _interrupted(pods[0]), [], 0)
     elif gang.served and not owners:
-        cause = f"The job of run {launch.name} was deleted by someone else."
+        cause = f"The job of run {state.name} was deleted by someone else."
         end(
-            launch,
+            state,
             "Failed",
             Finding("job-interrupted", cause, "`launcher restart` runs it again.", False),
         )
@@ -94,32 +94,32 @@ def _exit(pod: Obj) -> Obj:
     return next((state for state in states if state.get("exitCode")), {})
 
 
-def _queue_evicted(turn: Turn, job: Obj) -> bool:
+def _queue_evicted(ctx: Context, job: Obj) -> bool:
     """The pods may be gone before the job fails; the event on its PodGroup stays."""
-    groups = _current(turn, turn.scheduler.creates(turn.launch.choices))
+    groups = _current(ctx, ctx.scheduler.creates(ctx.state.choices))
     uids = {group["metadata"]["uid"] for group in groups}
-    evicted = (e["involvedObject"] for e in turn.snapshot.events if e.get("reason") == "Evict")
+    evicted = (e["involvedObject"] for e in ctx.snapshot.events if e.get("reason") == "Evict")
     # A group that the scheduler makes itself has the job's UID in its name.
     return any(on.get("uid") in uids or job["metadata"]["uid"] in on["name"] for on in evicted)
 
 
-def _family(turn: Turn) -> list[Obj]:
+def _family(ctx: Context) -> list[Obj]:
     """The job's objects, and those that an operator has made of them."""
-    choices = turn.launch.choices
-    return _current(turn, (*turn.runtime.creates(choices), *turn.runtime.observes(choices)))
+    choices = ctx.state.choices
+    return _current(ctx, (*ctx.runtime.creates(choices), *ctx.runtime.observes(choices)))
 
 
-def _operator_restarts(turn: Turn) -> int:
-    return max((dig(obj, "status", "restarts", default=0) for obj in _family(turn)), default=0)
+def _operator_restarts(ctx: Context) -> int:
+    return max((dig(obj, "status", "restarts", default=0) for obj in _family(ctx)), default=0)
 
 
-def _current(turn: Turn, kinds: Iterable[Kind]) -> list[Obj]:
-    launch = turn.launch
-    current = {labels.REVISION: launch.revision, labels.ATTEMPT: str(launch.gangs[BASE].attempt)}
+def _current(ctx: Context, kinds: Iterable[Kind]) -> list[Obj]:
+    state = ctx.state
+    current = {labels.REVISION: state.revision, labels.ATTEMPT: str(state.gangs[BASE].attempt)}
     return [
         obj
         for kind in kinds
-        for obj in turn.snapshot.all(kind)
+        for obj in ctx.snapshot.all(kind)
         if current.items() <= labels_of(obj).items() and not is_deleting(obj)
     ]
 
@@ -150,21 +150,21 @@ def _interrupted(obj: Obj) -> Finding:
 
 
 def _disrupted(
-    turn: Turn, job: Training, why: Finding, nodes: list[str], *, free: bool = False
+    ctx: Context, job: Training, why: Finding, nodes: list[str], *, free: bool = False
 ) -> None:
     """`free` restarts are a queue's doing, and so do not count."""
-    launch = turn.launch
-    if not free and launch.restarts + _operator_restarts(turn) >= job.restarts:
-        end(launch, "Failed", replace(why, waiting_helps=False))
+    state = ctx.state
+    if not free and state.restarts + _operator_restarts(ctx) >= job.restarts:
+        end(state, "Failed", replace(why, waiting_helps=False))
     else:
-        _start_again(turn, why, nodes, int(not free))
+        _start_again(ctx, why, nodes, int(not free))
 
 
-def _start_again(turn: Turn, why: Finding, nodes: list[str], cost: int) -> None:
-    launch = turn.launch
-    launch.restarts += cost + _operator_restarts(turn)
-    launch.has_run |= launch.gangs[BASE].served
-    restart(launch, list(launch.replicas.values()), turn.now)
-    launch.avoid_nodes = tuple(dict.fromkeys([*launch.avoid_nodes, *nodes]))
+def _start_again(ctx: Context, why: Finding, nodes: list[str], cost: int) -> None:
+    state = ctx.state
+    state.restarts += cost + _operator_restarts(ctx)
+    state.has_run |= state.gangs[BASE].served
+    restart(state, list(state.replicas.values()), ctx.now)
+    state.avoid_nodes = tuple(dict.fromkeys([*state.avoid_nodes, *nodes]))
     # The new attempt has never been Ready, so it may be given back like any other.
-    launch.put(Gang(BASE, launch.gangs[BASE].attempt, why=storable(why)))
+    state.put(Gang(BASE, state.gangs[BASE].attempt, why=storable(why)))

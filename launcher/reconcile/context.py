@@ -10,58 +10,58 @@ from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of
-from launcher.kube.pods import Occupant, claim_templates, is_finished
+from launcher.kube.pods import PodInfo, claim_templates, is_finished
 from launcher.kube.snapshot import Snapshot
-from launcher.placement.pool import Floor
+from launcher.placement.pool import RackPool
 from launcher.placement.quota import Budget
 from launcher.plan.roles import TRAINER
-from launcher.reconcile.pod_index import Roll, is_overdue
+from launcher.reconcile.pod_index import PodIndex, is_overdue
 from launcher.render import names
 from launcher.render.stack import Runtime, Scheduler
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 _INTENT_SECONDS = 60
 """For how long another launch's gated or held-up pods count as coming. Its driver may be dead."""
 
 
 @dataclass(frozen=True)
-class Turn:
-    launch: Launch
+class Context:
+    state: RunState
     snapshot: Snapshot
-    roll: Roll
+    pod_index: PodIndex
     findings: Sequence[Finding]
     now: float
 
     @property
     def runtime(self) -> Runtime:
-        return RUNTIMES[self.launch.choices.runtime]
+        return RUNTIMES[self.state.choices.runtime]
 
     @property
     def scheduler(self) -> Scheduler:
-        return SCHEDULERS[self.launch.choices.scheduler]
+        return SCHEDULERS[self.state.choices.scheduler]
 
     @property
     def pins(self) -> bool:
-        return self.launch.choices.placer == "launcher"
+        return self.state.choices.placer == "launcher"
 
     def is_up(self, replica: Replica) -> bool:
         """Whether it is Ready, or is a training segment whose pods are finishing."""
-        turnout = self.roll.of(replica)
-        winding_down = replica.role == TRAINER and replica.served and turnout.is_bound
-        return turnout.is_ready or bool(winding_down and not turnout.stranded)
+        replica_pods = self.pod_index.of(replica)
+        winding_down = replica.role == TRAINER and replica.served and replica_pods.is_bound
+        return replica_pods.is_ready or bool(winding_down and not replica_pods.stranded)
 
-    def is_senior(self, rival: Occupant) -> bool:
+    def is_senior(self, rival: PodInfo) -> bool:
         """Whether another launch goes first: by priority, then by its first submit."""
-        launch = self.launch
+        state = self.state
         ours = (
-            -launch.priority,
-            round(launch.submitted, 3),
-            launch.namespace,
-            f"run/{launch.name}",
+            -state.priority,
+            round(state.submitted, 3),
+            state.namespace,
+            f"run/{state.name}",
         )
         return (-rival.priority, rival.submitted or 0.0, rival.namespace, rival.owner) < ours
 
-    def is_coming(self, rival: Occupant) -> bool:
+    def is_coming(self, rival: PodInfo) -> bool:
         """Whether another launch's unbound pod is about to take a node."""
         if rival.deleting or rival.queued:
             return False
@@ -69,48 +69,48 @@ class Turn:
 
     def leaving(self) -> list[Obj]:
         """Our pods that are no longer wanted and will soon be gone."""
-        asking = self.launch.capacity and self.launch.capacity.pods
+        asking = self.state.capacity and self.state.capacity.pods
         return [
             pod
-            for pod in self.roll.leftovers(self.launch)
-            if not (is_finished(pod) or is_overdue(pod, self.launch, self.now))
+            for pod in self.pod_index.stale(self.state)
+            if not (is_finished(pod) or is_overdue(pod, self.state, self.now))
             and not (asking and labels.PLACEHOLDER in labels_of(pod))
         ]
 
     def blocked_domains(self) -> dict[int, list[Obj]]:
         """Barrier domains that still count a lost node, so that no newcomer can start in them."""
-        launch, blocked = self.launch, dict[int, list[Obj]]()
-        leftovers = self.roll.leftovers(launch) if launch.choices.barrier else []
-        for pod in filter(self.snapshot.is_stranded, leftovers):
+        state, blocked = self.state, dict[int, list[Obj]]()
+        stale = self.pod_index.stale(state) if state.choices.barrier else []
+        for pod in filter(self.snapshot.is_stranded, stale):
             claimed = claim_templates(pod)
-            for number in launch.domains:
-                if names.domain(launch, number) in claimed:
+            for number in state.domains:
+                if names.domain(state, number) in claimed:
                     blocked.setdefault(number, []).append(pod)
         return blocked
 
-    def floor(
+    def pool(
         self,
         reserved: Sequence[Replica],
-        expect: Callable[[Occupant], bool],
+        expect: Callable[[PodInfo], bool],
         racks: Collection[str | None] | None = None,
-    ) -> Floor:
+    ) -> RackPool:
         """What is free once our leftovers have gone and `reserved` replicas have their nodes."""
-        launch, roll = self.launch, self.roll
-        stuck = [pod for pod in roll.leftovers(launch) if is_overdue(pod, launch, self.now)]
-        floor = Floor.survey(
-            launch, self.snapshot, [*roll.current(launch), *stuck], expect=expect, racks=racks
+        state, pod_index = self.state, self.pod_index
+        stuck = [pod for pod in pod_index.stale(state) if is_overdue(pod, state, self.now)]
+        pool = RackPool.of(
+            state, self.snapshot, [*pod_index.current(state), *stuck], expect=expect, racks=racks
         )
-        self.reserve(floor, reserved)
-        return floor
+        self.reserve(pool, reserved)
+        return pool
 
-    def reserve(self, floor: Floor, replicas: Sequence[Replica]) -> bool:
+    def reserve(self, pool: RackPool, replicas: Sequence[Replica]) -> bool:
         """Set room aside for the replicas' unbound pods; False if some find none."""
-        unbound = {r.name: (t := self.roll.of(r)).expected - t.bound for r in replicas}
-        return floor.reserve(self.launch, [r for r in replicas if unbound[r.name] > 0], unbound)
+        unbound = {r.name: (t := self.pod_index.of(r)).expected - t.bound for r in replicas}
+        return pool.reserve(self.state, [r for r in replicas if unbound[r.name] > 0], unbound)
 
     def budget(self) -> Budget:
         """The quota left once our leftovers have gone and seated replicas have their pods."""
-        budget = Budget(self.launch, self.snapshot, self.roll.leftovers(self.launch))
-        seated = (r for r in self.launch.replicas.values() if r.seat)
-        budget.spend(replica for replica in seated if not self.roll.of(replica).pods)
+        budget = Budget(self.state, self.snapshot, self.pod_index.stale(self.state))
+        assigned = (r for r in self.state.replicas.values() if r.assignment)
+        budget.spend(replica for replica in assigned if not self.pod_index.of(replica).pods)
         return budget

@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from launcher.integrations import ROUTES
+from launcher.integrations import PROVISIONERS
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_controlled, is_deleting, labels_of, merge, name_of
 from launcher.kube.pods import claim_templates, gates_of, is_finished
 from launcher.reconcile.capacity.requests import capacity_objects
 from launcher.reconcile.completion import has_failed, has_succeeded
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.pod_index import is_overdue
 from launcher.render import objects
 from launcher.render.objects import GangObjects
-from launcher.state.run import BASE, Launch, Replica
+from launcher.state.run import BASE, Replica, RunState
 
 Key = tuple[Kind, str]
 
@@ -47,33 +47,37 @@ class Renders:
         self._gangs: dict[str, tuple[object, GangObjects]] = {}
         self._supporting: tuple[str, list[Obj]] = ("", [])
 
-    def supporting(self, launch: Launch) -> list[Obj]:
-        if self._supporting[0] != launch.revision:
-            self._supporting = (launch.revision, objects.supporting(launch))
+    def supporting(self, state: RunState) -> list[Obj]:
+        if self._supporting[0] != state.revision:
+            self._supporting = (state.revision, objects.supporting(state))
         return self._supporting[1]
 
-    def gang(self, launch: Launch, name: str, members: Sequence[Replica]) -> GangObjects:
-        gang = launch.gangs[name]
-        inputs = (launch.revision, gang.attempt, [(r.attempt, r.stage, r.seat) for r in members])
+    def gang(self, state: RunState, name: str, members: Sequence[Replica]) -> GangObjects:
+        gang = state.gangs[name]
+        inputs = (
+            state.revision,
+            gang.attempt,
+            [(r.attempt, r.stage, r.assignment) for r in members],
+        )
         if name not in self._gangs or self._gangs[name][0] != inputs:
-            view = objects.gang_view(launch, gang, members)
+            view = objects.gang_view(state, gang, members)
             self._gangs[name] = (inputs, objects.gang_objects(view))
         return self._gangs[name][1]
 
 
-def converge(turn: Turn, managed: Collection[Kind], owner: Obj, renders: Renders) -> Writes:
+def converge(ctx: Context, managed: Collection[Kind], owner: Obj, renders: Renders) -> Writes:
     """`managed` are the kinds that launcher may delete; `owner` refers to the run's record."""
-    launch = turn.launch
+    state = ctx.state
     live = {
         (kind, name_of(obj)): obj
         for kind in managed
-        for obj in turn.snapshot.all(kind)
-        if labels_of(obj).get(labels.KEY) == launch.key and labels.RECORD not in labels_of(obj)
+        for obj in ctx.snapshot.all(kind)
+        if labels_of(obj).get(labels.KEY) == state.key and labels.RECORD not in labels_of(obj)
     }
     ours = {
         key: obj
         for key, obj in live.items()
-        if labels_of(obj).get(labels.REVISION) == launch.revision and not is_deleting(obj)
+        if labels_of(obj).get(labels.REVISION) == state.revision and not is_deleting(obj)
     }
     writes, wanted = Writes(), set[Key]()
 
@@ -87,34 +91,34 @@ def converge(turn: Turn, managed: Collection[Kind], owner: Obj, renders: Renders
             if key_of(obj) not in ours:
                 return
 
-    if launch.outcome in ("Succeeded", "Failed"):
+    if state.outcome in ("Succeeded", "Failed"):
         # A finished job stays, for its logs, and so does the runtime that a TrainJob refers to.
         jobs = (obj for obj in ours.values() if labels.PLACEHOLDER not in labels_of(obj))
         over = {name_of(obj) for obj in jobs if has_succeeded(obj) or has_failed(obj)}
-        made = turn.runtime.creates(launch.choices)
+        made = ctx.runtime.creates(state.choices)
         wanted.update((kind, name) for kind, name in ours if kind in made and name in over)
-    elif not launch.outcome:
-        writes.actions += _volumes(turn)
-        for obj in (*renders.supporting(launch), *objects.domains(launch)):
+    elif not state.outcome:
+        writes.actions += _volumes(ctx)
+        for obj in (*renders.supporting(state), *objects.domains(state)):
             ensure([obj])
-        asking = [objects.labelled(launch, obj) for obj in capacity_objects(launch)]
+        asking = [objects.labelled(state, obj) for obj in capacity_objects(state)]
         ensure(asking)
-        writes.actions += _renewals(launch, [ours[k] for k in map(key_of, asking) if k in ours])
-        supported = all(key_of(obj) in ours for obj in renders.supporting(launch))
-        for name, members in launch.members().items():
-            gang = renders.gang(launch, name, members)
+        writes.actions += _renewals(state, [ours[k] for k in map(key_of, asking) if k in ours])
+        supported = all(key_of(obj) in ours for obj in renders.supporting(state))
+        for name, members in state.members().items():
+            gang = renders.gang(state, name, members)
             ensure(gang.first)
             wanted.update(map(key_of, gang.workloads))
             first = [ours.get(key_of(obj)) for obj in gang.first]
-            if supported and all(obj and turn.scheduler.accepts_pods(obj) for obj in first):
+            if supported and all(obj and ctx.scheduler.accepts_pods(obj) for obj in first):
                 for chain in _chains(gang.workloads):
-                    ensure(chain, owned=turn.scheduler.allows_owner)
+                    ensure(chain, owned=ctx.scheduler.allows_owner)
             mine = [ours[key] for key in map(key_of, gang.workloads) if key in ours]
-            writes.actions += _releases(turn, members, mine)
+            writes.actions += _releases(ctx, members, mine)
     kept = wanted & ours.keys()
     # Operators copy our labels onto the objects that they make.
     unwanted = [obj for key, obj in live.items() if key not in kept and not is_controlled(obj)]
-    _remove(turn, unwanted, writes, keep_finished=bool(launch.outcome and kept))
+    _remove(ctx, unwanted, writes, keep_finished=bool(state.outcome and kept))
     return writes
 
 
@@ -125,52 +129,52 @@ def _chains(workloads: Sequence[Obj]) -> list[Sequence[Obj]]:
     return [[obj] for obj in workloads]
 
 
-def _volumes(turn: Turn) -> Iterator[Action]:
-    if not turn.launch.gangs[BASE].served:
-        for claim in objects.volume_claims(turn.launch):
-            if turn.snapshot.find(kinds.VOLUME_CLAIM, name_of(claim)) is None:
+def _volumes(ctx: Context) -> Iterator[Action]:
+    if not ctx.state.gangs[BASE].served:
+        for claim in objects.volume_claims(ctx.state):
+            if ctx.snapshot.find(kinds.VOLUME_CLAIM, name_of(claim)) is None:
                 yield Action("create", claim)
 
 
-def _renewals(launch: Launch, live: Sequence[Obj]) -> Iterator[Action]:
+def _renewals(state: RunState, live: Sequence[Obj]) -> Iterator[Action]:
     for obj in live:
-        if launch.capacity and (
-            patch := ROUTES[launch.capacity.route].renewal(launch.capacity, obj)
+        if state.capacity and (
+            patch := PROVISIONERS[state.capacity.provisioner].renewal(state.capacity, obj)
         ):
             yield Action("patch", obj, patch)
 
 
-def _releases(turn: Turn, members: Sequence[Replica], live: Sequence[Obj]) -> Iterator[Action]:
+def _releases(ctx: Context, members: Sequence[Replica], live: Sequence[Obj]) -> Iterator[Action]:
     """Lift our gate, and only ours, from the pods of released replicas and from their templates."""
     for replica in members:
-        for pod in turn.roll.of(replica).pods if replica.stage == "released" else ():
+        for pod in ctx.pod_index.of(replica).pods if replica.stage == "released" else ():
             if labels.GATE in gates_of(pod) and not is_deleting(pod):
-                yield Action("lift", pod, _lift(turn.launch, replica, pod))
-    if all(replica.stage != "held" for replica in members):
+                yield Action("lift", pod, _lift(ctx.state, replica, pod))
+    if all(replica.stage != "gated" for replica in members):
         for obj in live:
-            if patch := turn.runtime.release_patch(obj):
+            if patch := ctx.runtime.release_patch(obj):
                 yield Action("patch", obj, patch)
 
 
-def _lift(launch: Launch, replica: Replica, pod: Obj) -> Obj:
+def _lift(state: RunState, replica: Replica, pod: Obj) -> Obj:
     patch: Obj = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
     if labels.REPLICA not in labels_of(pod):
         patch["metadata"] = {"labels": {labels.REPLICA: str(replica.index)}}
     if replica.rack:
-        patch["spec"]["nodeSelector"] = {launch.workload.topology_key: replica.rack}
+        patch["spec"]["nodeSelector"] = {state.workload.topology_key: replica.rack}
     return patch
 
 
-def _remove(turn: Turn, unwanted: Sequence[Obj], writes: Writes, *, keep_finished: bool) -> None:
+def _remove(ctx: Context, unwanted: Sequence[Obj], writes: Writes, *, keep_finished: bool) -> None:
     """Pods go first, then the domains that they claim."""
-    launch, snapshot = turn.launch, turn.snapshot
-    pods = snapshot.pods if launch.outcome else turn.roll.leftovers(launch)
+    state, snapshot = ctx.state, ctx.snapshot
+    pods = snapshot.pods if state.outcome else ctx.pod_index.stale(state)
     pods = [
         pod
         for pod in pods
         if not (keep_finished and is_finished(pod))
-        and not is_overdue(pod, launch, turn.now)
-        and not (launch.outcome in (None, "Failed") and snapshot.is_stranded(pod))
+        and not is_overdue(pod, state, ctx.now)
+        and not (state.outcome in (None, "Failed") and snapshot.is_stranded(pod))
     ]
     claimed = {name for pod in pods for name in claim_templates(pod)}
     owners_left = any(labels.GANG in labels_of(obj) and not is_deleting(obj) for obj in unwanted)
@@ -178,4 +182,4 @@ def _remove(turn: Turn, unwanted: Sequence[Obj], writes: Writes, *, keep_finishe
         is_domain = Kind.of(obj) == kinds.COMPUTE_DOMAIN
         if not is_deleting(obj) and not (is_domain and (owners_left or name_of(obj) in claimed)):
             writes.actions.append(Action("delete", obj))
-    writes.remains += [*pods, *(o for o in unwanted if not is_overdue(o, launch, turn.now))]
+    writes.remains += [*pods, *(o for o in unwanted if not is_overdue(o, state, ctx.now))]

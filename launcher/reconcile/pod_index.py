@@ -22,11 +22,11 @@ from launcher.kube.pods import container_statuses, is_finished, node_of, phase_o
 from launcher.kube.snapshot import Snapshot
 from launcher.render import names
 from launcher.spec.template import CONTAINER
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 
 @dataclass
-class Turnout:
+class ReplicaPods:
     """The pods of one replica's current attempt."""
 
     expected: int
@@ -85,42 +85,42 @@ class Turnout:
         return bool(self.stranded) or any(parse_time(time) > moment for time in births + deaths)
 
 
-class Roll:
-    def __init__(self, launch: Launch, snapshot: Snapshot) -> None:
-        self._launch, self._snapshot = launch, snapshot
-        self._turnouts: dict[tuple[str, int], Turnout] = {}
+class PodIndex:
+    def __init__(self, state: RunState, snapshot: Snapshot) -> None:
+        self._state, self._snapshot = state, snapshot
+        self._by_replica: dict[tuple[str, int], ReplicaPods] = {}
         self._others: list[Obj] = []
-        runtime = RUNTIMES[launch.choices.runtime]
-        joined = _joined_nodes(launch, snapshot)
+        runtime = RUNTIMES[state.choices.runtime]
+        joined = _joined_nodes(state, snapshot)
         for pod in snapshot.pods:
             own = labels_of(pod)
             if (
-                own.get(labels.REVISION) != launch.revision
-                or own.get(labels.ROLE) not in launch.shapes
+                own.get(labels.REVISION) != state.revision
+                or own.get(labels.ROLE) not in state.roles
                 or broken_labels(pod)
             ):
                 self._others.append(pod)
                 continue
-            shape = launch.shapes[own[labels.ROLE]]
-            key = (f"{shape.role}-{runtime.replica_index(launch, pod)}", int(own[labels.ATTEMPT]))
-            if key not in self._turnouts:
-                self._turnouts[key] = Turnout(shape.pods)
-            domain = replica.domain if (replica := launch.replicas.get(key[0])) else None
-            self._count(self._turnouts[key], pod, shape.in_rack, joined.get(domain))
+            role = state.roles[own[labels.ROLE]]
+            key = (f"{role.name}-{runtime.replica_index(state, pod)}", int(own[labels.ATTEMPT]))
+            if key not in self._by_replica:
+                self._by_replica[key] = ReplicaPods(role.pods)
+            domain = replica.domain if (replica := state.replicas.get(key[0])) else None
+            self._count(self._by_replica[key], pod, role.in_rack, joined.get(domain))
 
-    def of(self, replica: Replica) -> Turnout:
+    def of(self, replica: Replica) -> ReplicaPods:
         """Empty for an attempt that began after the roll was called."""
-        found = self._turnouts.get((replica.name, replica.attempt)) if replica.has_pods else None
-        return found or Turnout(self._launch.shapes[replica.role].pods)
+        found = self._by_replica.get((replica.name, replica.attempt)) if replica.has_pods else None
+        return found or ReplicaPods(self._state.roles[replica.role].pods)
 
-    def current(self, launch: Launch) -> list[Obj]:
-        return [pod for replica in launch.replicas.values() for pod in self.of(replica).pods]
+    def current(self, state: RunState) -> list[Obj]:
+        return [pod for replica in state.replicas.values() for pod in self.of(replica).pods]
 
-    def leftovers(self, launch: Launch) -> list[Obj]:
+    def stale(self, state: RunState) -> list[Obj]:
         """Pods of earlier attempts and revisions, and placeholders."""
-        live = {(r.name, r.attempt) for r in launch.replicas.values() if r.has_pods}
-        old = (turnout for key, turnout in self._turnouts.items() if key not in live)
-        return [*self._others, *(pod for turnout in old for pod in turnout.pods)]
+        live = {(r.name, r.attempt) for r in state.replicas.values() if r.has_pods}
+        old = (replica_pods for key, replica_pods in self._by_replica.items() if key not in live)
+        return [*self._others, *(pod for replica_pods in old for pod in replica_pods.pods)]
 
     def all_bound(self, replicas: Iterable[Replica]) -> bool:
         return all(self.of(replica).is_bound for replica in replicas)
@@ -128,7 +128,7 @@ class Roll:
     @cached_property
     def open_domains(self) -> set[int]:
         """Domains whose claim template exists and is theirs: pods may be created for these."""
-        launch, snapshot = self._launch, self._snapshot
+        state, snapshot = self._state, self._snapshot
         templates = {
             name_of(template): labels_of(template).get(labels.DOMAIN_UID)
             for template in snapshot.all(kinds.CLAIM_TEMPLATE)
@@ -137,31 +137,33 @@ class Roll:
         hidden = kinds.CLAIM_TEMPLATE not in snapshot.objects
         return {
             number
-            for number, domain in live_domains(launch, snapshot).items()
+            for number, domain in live_domains(state, snapshot).items()
             # The controller writes the status only after it has made the template.
             if (hidden and "status" in domain)
             or templates.get(name_of(domain)) == domain["metadata"]["uid"]
         }
 
-    def _count(self, turnout: Turnout, pod: Obj, in_rack: bool, joined: set[str] | None) -> None:
-        turnout.pods.append(pod)
+    def _count(
+        self, replica_pods: ReplicaPods, pod: Obj, in_rack: bool, joined: set[str] | None
+    ) -> None:
+        replica_pods.pods.append(pod)
         node = node_of(pod)
         stranded = bool(node) and not is_finished(pod) and self._snapshot.is_stranded(pod)
         if stranded:
-            turnout.stranded.append(pod)
-            turnout.was_ready += holds(pod, "ContainersReady")
+            replica_pods.stranded.append(pod)
+            replica_pods.was_ready += holds(pod, "ContainersReady")
         if is_deleting(pod):
             return
-        turnout.present += 1
+        replica_pods.present += 1
         if not node:
             return
-        turnout.bound += 1
+        replica_pods.bound += 1
         if in_rack and node in (self._snapshot.nodes or ()):
-            turnout.racks.add(self._snapshot.rack_of(node))
+            replica_pods.racks.add(self._snapshot.rack_of(node))
         linked = joined is None or node in joined
         if not stranded and (phase_of(pod) == "Succeeded" or (linked and holds(pod, "Ready"))):
-            turnout.ready += 1
-            turnout.was_ready += 1
+            replica_pods.ready += 1
+            replica_pods.was_ready += 1
 
 
 def broken_labels(pod: Obj) -> list[str]:
@@ -174,26 +176,26 @@ def broken_labels(pod: Obj) -> list[str]:
     return broken + [key for key in (labels.ROLE, labels.REVISION) if key not in own]
 
 
-def live_domains(launch: Launch, snapshot: Snapshot) -> dict[int, Obj]:
+def live_domains(state: RunState, snapshot: Snapshot) -> dict[int, Obj]:
     found = {
         name_of(domain): domain
         for domain in snapshot.all(kinds.COMPUTE_DOMAIN)
-        if not is_deleting(domain) and labels_of(domain).get(labels.REVISION) == launch.revision
+        if not is_deleting(domain) and labels_of(domain).get(labels.REVISION) == state.revision
     }
-    named = {number: names.domain(launch, number) for number in launch.domains}
+    named = {number: names.domain(state, number) for number in state.domains}
     return {number: found[name] for number, name in named.items() if name in found}
 
 
-def _joined_nodes(launch: Launch, snapshot: Snapshot) -> dict[int | None, set[str]]:
+def _joined_nodes(state: RunState, snapshot: Snapshot) -> dict[int | None, set[str]]:
     """The nodes whose daemon is ready, for each domain that lists its nodes at all."""
     return {
         number: {node["name"] for node in nodes if node.get("status", "Ready") == "Ready"}
-        for number, domain in live_domains(launch, snapshot).items()
+        for number, domain in live_domains(state, snapshot).items()
         if (nodes := dig(domain, "status", "nodes"))
     }
 
 
-def is_overdue(obj: Obj, launch: Launch, now: float) -> bool:
+def is_overdue(obj: Obj, state: RunState, now: float) -> bool:
     """Whether it has been terminating for so long that nobody should wait for it."""
     due = parse_time(obj["metadata"].get("deletionTimestamp"))
-    return bool(due) and now >= due + launch.workload.timing.terminating_grace
+    return bool(due) and now >= due + state.workload.timing.terminating_grace

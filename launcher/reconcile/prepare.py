@@ -7,7 +7,7 @@ from dataclasses import replace
 from launcher.diagnose import explain_room
 from launcher.errors import Refused
 from launcher.findings import Finding
-from launcher.integrations import ROUTES
+from launcher.integrations import PROVISIONERS
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.fit import emptied
 from launcher.placement.hardware import read_fleet
@@ -15,31 +15,33 @@ from launcher.placement.pool import need_of
 from launcher.placement.quota import Budget
 from launcher.placement.refusals import never_fits, wait_cycle
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.cuts import cut_notes
 from launcher.reconcile.choose import choose_stack
 from launcher.reconcile.preview import Preview
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 from launcher.words import some
 
 
-def prepare(workload: AnyWorkload, name: str, survey: Survey) -> tuple[Launch, Preview]:
+def prepare(workload: AnyWorkload, name: str, cluster: ClusterInfo) -> tuple[RunState, Preview]:
     """The launch with no seats yet, and the same launch seated on paper."""
-    snapshot = survey.snapshot
-    route = _route(workload, survey)
-    choices = read_fleet(workload, survey, can_grow=route != "none")
-    choices = _with_route(workload, choose_stack(workload, choices, survey), route, survey)
+    snapshot = cluster.snapshot
+    provisioner = _provisioner(workload, cluster)
+    choices = read_fleet(workload, cluster, can_grow=provisioner != "none")
+    choices = _with_provisioner(
+        workload, choose_stack(workload, choices, cluster), provisioner, cluster
+    )
     choices = replace(choices, notes=(*cut_notes(workload, choices), *choices.notes))
-    launch = Launch(snapshot.namespace, name, workload, choices)
-    launch.enrol()
-    refuse(Budget(launch, snapshot).exceeded(launch.replicas.values()))
-    preview = Preview(launch, snapshot)
+    state = RunState(snapshot.namespace, name, workload, choices)
+    state.sync_replicas()
+    refuse(Budget(state, snapshot).exceeded(state.replicas.values()))
+    preview = Preview(state, snapshot)
     if not preview.fits_now:
-        finding = _no_node_suits(launch, snapshot) or never_fits(launch, snapshot)
-        refuse(finding and _with_uncounted_gpus(finding, launch, survey))
-    refuse(wait_cycle(preview.launch))
-    return launch, preview
+        finding = _no_node_suits(state, snapshot) or never_fits(state, snapshot)
+        refuse(finding and _with_uncounted_gpus(finding, state, cluster))
+    refuse(wait_cycle(preview.state))
+    return state, preview
 
 
 def refuse(finding: Finding | None) -> None:
@@ -47,43 +49,47 @@ def refuse(finding: Finding | None) -> None:
         raise Refused(findings=[finding])
 
 
-def _route(workload: AnyWorkload, survey: Survey) -> str:
+def _provisioner(workload: AnyWorkload, cluster: ClusterInfo) -> str:
     if workload.autoscaler == "auto":
         usable = (
             name
-            for name, route in ROUTES.items()
-            if route.installed(survey)
-            and not any(kind in survey.forbidden for kind in route.creates(Choices()))
+            for name, provisioner in PROVISIONERS.items()
+            if provisioner.installed(cluster)
+            and not any(kind in cluster.forbidden for kind in provisioner.creates(Choices()))
         )
         return next(usable, "none")
-    needed = ROUTES[workload.autoscaler].requires if workload.autoscaler in ROUTES else ()
-    if needed and not survey.offline and not any(kind in survey.served for kind in needed):
+    needed = (
+        PROVISIONERS[workload.autoscaler].requires if workload.autoscaler in PROVISIONERS else ()
+    )
+    if needed and not cluster.offline and not any(kind in cluster.served for kind in needed):
         cause = f'autoscaler="{workload.autoscaler}" needs {needed[0].name}, which is not served.'
         refuse(Finding("unsupported-stack", cause, 'Use autoscaler="placeholders".', False))
     return workload.autoscaler
 
 
-def _with_route(workload: AnyWorkload, choices: Choices, route: str, survey: Survey) -> Choices:
-    if route == "none":
+def _with_provisioner(
+    workload: AnyWorkload, choices: Choices, provisioner: str, cluster: ClusterInfo
+) -> Choices:
+    if provisioner == "none":
         return choices
     if choices.placer == "affinity":
         note = "No nodes are asked for: without sight of the fleet, launcher cannot tell how many."
         return replace(choices, notes=(*choices.notes, note))
-    setup = ROUTES[route].configure(workload, choices, survey)
+    setup = PROVISIONERS[provisioner].configure(workload, choices, cluster)
     refuse(next(iter(setup.refusals), None))
-    note = f"Missing nodes are asked for by {route}."
+    note = f"Missing nodes are asked for by {provisioner}."
     return replace(
         choices,
-        autoscaler=route,
+        autoscaler=provisioner,
         options=choices.options | setup.options,
         notes=(*choices.notes, note, *setup.notes),
     )
 
 
-def _with_uncounted_gpus(finding: Finding, launch: Launch, survey: Survey) -> Finding:
-    nodes = survey.snapshot.nodes or {}
-    uncounted = sorted(name for name in survey.dra_nodes if name in nodes and not nodes[name].gpus)
-    if not (uncounted and any(shape.gpus for shape in launch.shapes.values())):
+def _with_uncounted_gpus(finding: Finding, state: RunState, cluster: ClusterInfo) -> Finding:
+    nodes = cluster.snapshot.nodes or {}
+    uncounted = sorted(name for name in cluster.dra_nodes if name in nodes and not nodes[name].gpus)
+    if not (uncounted and any(role.gpus for role in state.roles.values())):
         return finding
     return replace(
         finding,
@@ -93,16 +99,16 @@ def _with_uncounted_gpus(finding: Finding, launch: Launch, survey: Survey) -> Fi
     )
 
 
-def _no_node_suits(launch: Launch, snapshot: Snapshot) -> Finding | None:
+def _no_node_suits(state: RunState, snapshot: Snapshot) -> Finding | None:
     """A selector, a taint or an architecture that rules out every node of the right size."""
-    if launch.choices.autoscaler != "none":
+    if state.choices.autoscaler != "none":
         return None
-    for shape in launch.shapes.values():
-        need = need_of(shape)
-        nodes = [node for node in (snapshot.nodes or {}).values() if node.gpus >= shape.gpus]
-        if shape.base_replicas and nodes and not any(map(need.suits, nodes)):
+    for role in state.roles.values():
+        need = need_of(role)
+        nodes = [node for node in (snapshot.nodes or {}).values() if node.gpus >= role.gpus]
+        if role.min_available and nodes and not any(map(need.suits, nodes)):
             found = explain_room(
-                shape.pod_specs[-1], shape.pods, emptied(snapshot), one_rack=False, what=shape.role
+                role.pod_specs[-1], role.pods, emptied(snapshot), one_rack=False, what=role.name
             )
             return replace(found, waiting_helps=False)
     return None

@@ -9,46 +9,46 @@ from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, parse_time, ref_of
-from launcher.kube.pods import Occupant, gates_of, node_of
+from launcher.kube.pods import PodInfo, gates_of, node_of
 from launcher.plan.roles import WORKER_ROLES
 from launcher.reconcile import batches
 from launcher.reconcile.backoff import pause
-from launcher.reconcile.context import Turn
+from launcher.reconcile.context import Context
 from launcher.reconcile.pod_index import live_domains
 from launcher.reconcile.repair import has_lost_a_rank, move
-from launcher.reconcile.resets import barrier_mates, end, give_back, restart, storable, unseat
+from launcher.reconcile.resets import barrier_mates, end, give_back, restart, storable, unassign
 from launcher.spec.workloads import Training
 from launcher.state.run import BASE, Replica
 from launcher.words import some
 
 
-def recover(turn: Turn) -> None:
-    launch = turn.launch
-    fatal = _fatal_findings(turn)
-    _leave_lost_domains(turn)
-    for name, members in launch.members().items():
-        if launch.outcome or any(launch.replicas[r.name] is not r for r in members):
+def recover(ctx: Context) -> None:
+    state = ctx.state
+    fatal = _fatal_findings(ctx)
+    _leave_lost_domains(ctx)
+    for name, members in state.members().items():
+        if state.outcome or any(state.replicas[r.name] is not r for r in members):
             continue  # an earlier gang took this one with it
         started = [replica for replica in members if replica.has_pods]
         if not started:
             continue
-        if launch.gangs[name].served:
-            _mend(turn, name, started)
+        if state.gangs[name].served:
+            _mend(ctx, name, started)
         elif name in fatal and name == BASE:
-            end(launch, "Failed", fatal[name])
+            end(state, "Failed", fatal[name])
         elif name in fatal:
-            batches.fail(launch, name, members, fatal[name], turn.now)
-        elif lost := [replica for replica in started if turn.roll.of(replica).stranded]:
-            _lose(turn, name, lost)
-        elif not turn.roll.all_bound(members):
-            _check_placement(turn, name, members)
-    if not launch.outcome and (blocked := turn.blocked_domains()):
-        seated = [r for r in launch.replicas.values() if r.seat and r.stage == "seated"]
-        unseat(launch, [r for r in seated if r.domain in blocked], turn.now)
-    if not launch.outcome and turn.pins and not isinstance(launch.workload, Training):
-        served = (r for r in launch.replicas.values() if r.seat and launch.gangs[r.gang].served)
-        if stalled := [r for r in served if r.role in WORKER_ROLES and is_stalled(turn, [r])]:
-            move(turn, stalled)
+            batches.fail(state, name, members, fatal[name], ctx.now)
+        elif lost := [replica for replica in started if ctx.pod_index.of(replica).stranded]:
+            _lose(ctx, name, lost)
+        elif not ctx.pod_index.all_bound(members):
+            _check_placement(ctx, name, members)
+    if not state.outcome and (blocked := ctx.blocked_domains()):
+        assigned = [r for r in state.replicas.values() if r.assignment and r.stage == "assigned"]
+        unassign(state, [r for r in assigned if r.domain in blocked], ctx.now)
+    if not state.outcome and ctx.pins and not isinstance(state.workload, Training):
+        served = (r for r in state.replicas.values() if r.assignment and state.gangs[r.gang].served)
+        if stalled := [r for r in served if r.role in WORKER_ROLES and is_stalled(ctx, [r])]:
+            move(ctx, stalled)
 
 
 def node_lost(pods: Sequence[Obj]) -> Finding:
@@ -62,156 +62,158 @@ def node_lost(pods: Sequence[Obj]) -> Finding:
     )
 
 
-def _leave_lost_domains(turn: Turn) -> None:
+def _leave_lost_domains(ctx: Context) -> None:
     """A claim names its domain by UID, so the pods of a deleted one can never join a new one."""
-    launch = turn.launch
-    if kinds.COMPUTE_DOMAIN not in turn.snapshot.objects:
+    state = ctx.state
+    if kinds.COMPUTE_DOMAIN not in ctx.snapshot.objects:
         return
-    lost = launch.domains.keys() - live_domains(launch, turn.snapshot).keys()
-    orphans = [r for r in launch.replicas.values() if r.has_pods and r.domain in lost]
-    served = [replica for replica in orphans if launch.gangs[replica.gang].served]
-    if starting := [replica for replica in orphans if not launch.gangs[replica.gang].served]:
-        unseat(launch, starting, turn.now)
+    lost = state.domains.keys() - live_domains(state, ctx.snapshot).keys()
+    orphans = [r for r in state.replicas.values() if r.has_pods and r.domain in lost]
+    served = [replica for replica in orphans if state.gangs[replica.gang].served]
+    if starting := [replica for replica in orphans if not state.gangs[replica.gang].served]:
+        unassign(state, starting, ctx.now)
     # A job that runs is left to finish or fail: starting it again would lose its work.
-    if served and not isinstance(launch.workload, Training):
-        restart(launch, served, turn.now)
+    if served and not isinstance(state.workload, Training):
+        restart(state, served, ctx.now)
 
 
-def _fatal_findings(turn: Turn) -> dict[str, Finding]:
+def _fatal_findings(ctx: Context) -> dict[str, Finding]:
     """By gang: the first finding that no wait will cure."""
-    hopeless = [finding for finding in turn.findings if not finding.waiting_helps]
+    hopeless = [finding for finding in ctx.findings if not finding.waiting_helps]
     if not hopeless:
         return {}
-    launch = turn.launch
+    state = ctx.state
     gangs = {
         ref_of(pod): replica.gang
-        for replica in launch.replicas.values()
-        for pod in turn.roll.of(replica).pods
+        for replica in state.replicas.values()
+        for pod in ctx.pod_index.of(replica).pods
     }
-    for obj in (obj for objects in turn.snapshot.objects.values() for obj in objects):
+    for obj in (obj for objects in ctx.snapshot.objects.values() for obj in objects):
         own = labels_of(obj)
-        gang = launch.gangs.get(own.get(labels.GANG, ""))
+        gang = state.gangs.get(own.get(labels.GANG, ""))
         current = gang and own.get(labels.ATTEMPT) == str(gang.attempt)
-        if gang and current and own.get(labels.REVISION) == launch.revision:
+        if gang and current and own.get(labels.REVISION) == state.revision:
             gangs[ref_of(obj)] = gang.name
     return {gangs[s]: f for f in reversed(hopeless) for s in f.subjects if s in gangs}
 
 
-def _mend(turn: Turn, name: str, replicas: Sequence[Replica]) -> None:
+def _mend(ctx: Context, name: str, replicas: Sequence[Replica]) -> None:
     """In a gang that has served, start again only the replicas that are broken already."""
-    launch = turn.launch
-    if isinstance(launch.workload, Training) or turn.runtime.whole_gangs(launch):
+    state = ctx.state
+    if isinstance(state.workload, Training) or ctx.runtime.whole_gangs(state):
         return
     for replica in replicas:
-        turnout = turn.roll.of(replica)
-        if turnout.stranded or has_lost_a_rank(turn, replica):
-            restart(launch, [replica], turn.now)
-        elif not replica.served and turnout.bound and is_stalled(turn, [replica]):
-            unseat(launch, [replica], turn.now)
-            _pause(turn, name, _gave_back(turn, name, [replica]), None)
+        replica_pods = ctx.pod_index.of(replica)
+        if replica_pods.stranded or has_lost_a_rank(ctx, replica):
+            restart(state, [replica], ctx.now)
+        elif not replica.served and replica_pods.bound and is_stalled(ctx, [replica]):
+            unassign(state, [replica], ctx.now)
+            _pause(ctx, name, _gave_back(ctx, name, [replica]), None)
 
 
-def _lose(turn: Turn, name: str, replicas: Sequence[Replica]) -> None:
-    why = node_lost([pod for replica in replicas for pod in turn.roll.of(replica).stranded])
+def _lose(ctx: Context, name: str, replicas: Sequence[Replica]) -> None:
+    why = node_lost([pod for replica in replicas for pod in ctx.pod_index.of(replica).stranded])
     if name == BASE:
-        restart(turn.launch, replicas, turn.now)
-        turn.launch.put(replace(turn.launch.gangs[name], why=storable(why)))
+        restart(ctx.state, replicas, ctx.now)
+        ctx.state.put(replace(ctx.state.gangs[name], why=storable(why)))
     else:
-        batches.fail(turn.launch, name, replicas, why, turn.now)
+        batches.fail(ctx.state, name, replicas, why, ctx.now)
 
 
-def _check_placement(turn: Turn, name: str, members: Sequence[Replica]) -> None:
+def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> None:
     """All or nothing: a gang that cannot be completed gives back what it has."""
-    launch = turn.launch
-    if name != BASE and all(replica.stage == "held" for replica in members):
+    state = ctx.state
+    if name != BASE and all(replica.stage == "gated" for replica in members):
         return  # it shares the fate of the base gang, which it is waiting for
-    if _must_yield(turn, members):
-        give_back(launch, members, turn.now)
+    if _must_yield(ctx, members):
+        give_back(state, members, ctx.now)
         return
-    if not is_stalled(turn, members):
+    if not is_stalled(ctx, members):
         return
-    cohort = [*members, *barrier_mates(launch, members)]
-    holding = any(turn.roll.of(replica).bound for replica in cohort)
-    short = any(replica.stage == "held" for replica in members)
+    cohort = [*members, *barrier_mates(state, members)]
+    holding = any(ctx.pod_index.of(replica).bound for replica in cohort)
+    short = any(replica.stage == "gated" for replica in members)
     # With nothing held, waiting costs nothing, unless our own pin keeps it from another rack.
-    pods = (pod for replica in members for pod in turn.roll.of(replica).pods)
-    in_line = turn.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
-    if holding or short or (turn.pins and not (in_line and _has_room(turn, members))):
-        why = _gave_back(turn, name, members)
-        unplaced = (r.seat for r in members if not turn.roll.of(r).is_bound)
-        rack = next((seat.rack for seat in unplaced if seat and seat.rack), None)
-        give_back(launch, members, turn.now)
-        _pause(turn, name, why, rack)
+    pods = (pod for replica in members for pod in ctx.pod_index.of(replica).pods)
+    in_line = ctx.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
+    if holding or short or (ctx.pins and not (in_line and _has_room(ctx, members))):
+        why = _gave_back(ctx, name, members)
+        unplaced = (r.assignment for r in members if not ctx.pod_index.of(r).is_bound)
+        rack = next(
+            (assignment.rack for assignment in unplaced if assignment and assignment.rack), None
+        )
+        give_back(state, members, ctx.now)
+        _pause(ctx, name, why, rack)
 
 
-def is_stalled(turn: Turn, replicas: Sequence[Replica]) -> bool:
-    if turn.roll.all_bound(replicas):
+def is_stalled(ctx: Context, replicas: Sequence[Replica]) -> bool:
+    if ctx.pod_index.all_bound(replicas):
         return False
-    grace = turn.launch.workload.timing.gang_grace
-    if turn.now < max(replica.since for replica in replicas) + grace:
+    grace = ctx.state.workload.timing.gang_grace
+    if ctx.now < max(replica.since for replica in replicas) + grace:
         return False
-    turnouts = [turn.roll.of(replica) for replica in replicas]
-    created = (parse_time(p["metadata"]["creationTimestamp"]) for t in turnouts for p in t.pods)
+    each = [ctx.pod_index.of(replica) for replica in replicas]
+    created = (parse_time(p["metadata"]["creationTimestamp"]) for t in each for p in t.pods)
     # Timestamps are rounded down to the second.
-    return turn.now >= max(0.0, *(t.last_bound for t in turnouts), *created) + 1 + grace
+    return ctx.now >= max(0.0, *(t.last_bound for t in each), *created) + 1 + grace
 
 
-def _has_room(turn: Turn, members: Sequence[Replica]) -> bool:
-    return turn.reserve(turn.floor([], lambda rival: False), members)
+def _has_room(ctx: Context, members: Sequence[Replica]) -> bool:
+    return ctx.reserve(ctx.pool([], lambda rival: False), members)
 
 
-def _must_yield(turn: Turn, members: Sequence[Replica]) -> bool:
+def _must_yield(ctx: Context, members: Sequence[Replica]) -> bool:
     """Whether a launch that is in sight wants the same nodes or quota, and goes first."""
-    launch = turn.launch
-    rivals = list(filter(turn.is_coming, turn.snapshot.unbound))
-    if any(replica.stage == "held" for replica in members):
-        neighbours = [rival for rival in rivals if rival.namespace == launch.namespace]
-        return any(map(turn.is_senior, neighbours)) and _hit_quota(turn, members)
+    state = ctx.state
+    rivals = list(filter(ctx.is_coming, ctx.snapshot.unbound))
+    if any(replica.stage == "gated" for replica in members):
+        neighbours = [rival for rival in rivals if rival.namespace == state.namespace]
+        return any(map(ctx.is_senior, neighbours)) and _hit_quota(ctx, members)
 
-    def goes_first(rival: Occupant) -> bool:
-        return not rival.gated and not rival.deleting and turn.is_senior(rival)
+    def goes_first(rival: PodInfo) -> bool:
+        return not rival.gated and not rival.deleting and ctx.is_senior(rival)
 
-    if not any(map(goes_first, rivals)) or not any(turn.roll.of(r).bound for r in members):
+    if not any(map(goes_first, rivals)) or not any(ctx.pod_index.of(r).bound for r in members):
         return False
-    if not turn.pins or turn.scheduler.queues:
+    if not ctx.pins or ctx.scheduler.queues:
         return False
-    return not turn.reserve(turn.floor([], goes_first), members)
+    return not ctx.reserve(ctx.pool([], goes_first), members)
 
 
-def _hit_quota(turn: Turn, members: Sequence[Replica]) -> bool:
-    gang, choices = members[0].gang, turn.launch.choices
+def _hit_quota(ctx: Context, members: Sequence[Replica]) -> bool:
+    gang, choices = members[0].gang, ctx.state.choices
     owners = {
         obj["metadata"]["uid"]
-        for kind in (*turn.runtime.creates(choices), *turn.runtime.observes(choices))
-        for obj in turn.snapshot.all(kind)
+        for kind in (*ctx.runtime.creates(choices), *ctx.runtime.observes(choices))
+        for obj in ctx.snapshot.all(kind)
         if labels_of(obj).get(labels.GANG) == gang
     }
-    return any((t := turn.roll.of(r)).present < t.expected for r in members) and any(
+    return any((t := ctx.pod_index.of(r)).present < t.expected for r in members) and any(
         dig(event, "involvedObject", "uid") in owners
         and "exceeded quota" in event.get("message", "")
-        for event in turn.snapshot.events
+        for event in ctx.snapshot.events
     )
 
 
-def _pause(turn: Turn, name: str, why: Finding, rack: str | None) -> None:
-    gang = turn.launch.gangs[name]
-    until = turn.now + pause(turn.launch, name, gang.setbacks + 1)
-    turn.launch.put(
+def _pause(ctx: Context, name: str, why: Finding, rack: str | None) -> None:
+    gang = ctx.state.gangs[name]
+    until = ctx.now + pause(ctx.state, name, gang.setbacks + 1)
+    ctx.state.put(
         replace(
             gang, setbacks=gang.setbacks + 1, not_before=until, avoid_rack=rack, why=storable(why)
         )
     )
 
 
-def _gave_back(turn: Turn, name: str, members: Sequence[Replica]) -> Finding:
-    turnouts = [turn.roll.of(replica) for replica in members]
-    refs = {ref_of(pod) for turnout in turnouts for pod in turnout.pods}
-    cause = next((f for f in turn.findings if refs & set(f.subjects)), None)
-    cause = cause or next(iter(turn.findings), None)
+def _gave_back(ctx: Context, name: str, members: Sequence[Replica]) -> Finding:
+    each = [ctx.pod_index.of(replica) for replica in members]
+    refs = {ref_of(pod) for replica_pods in each for pod in replica_pods.pods}
+    cause = next((f for f in ctx.findings if refs & set(f.subjects)), None)
+    cause = cause or next(iter(ctx.findings), None)
     return Finding(
         "gang-gave-back",
-        f"Gang {name} had {sum(t.bound for t in turnouts)} of {sum(t.expected for t in turnouts)} "
-        f"pods placed after {turn.launch.workload.timing.gang_grace:g} s, and gave its nodes back."
+        f"Gang {name} had {sum(t.bound for t in each)} of {sum(t.expected for t in each)} "
+        f"pods placed after {ctx.state.workload.timing.gang_grace:g} s, and gave its nodes back."
         + (f" {cause.cause}" if cause else ""),
         cause.fix if cause else "It is tried again after a pause.",
         True,

@@ -9,67 +9,67 @@ from launcher.placement.assignment import place
 from launcher.placement.contention import contestants
 from launcher.plan.roles import WORKER_ROLES
 from launcher.reconcile.backoff import pause
-from launcher.reconcile.context import Turn
-from launcher.reconcile.resets import unseat
+from launcher.reconcile.context import Context
+from launcher.reconcile.resets import unassign
 from launcher.state.run import Replica
 
 _FRESH_SECONDS = 60
 """For how long a crash counts against a replica that may have got over it."""
 
 
-def has_lost_a_rank(turn: Turn, replica: Replica) -> bool:
+def has_lost_a_rank(ctx: Context, replica: Replica) -> bool:
     """Whether a replica that served must start again as a whole: it cannot take in a newcomer."""
-    turnout = turn.roll.of(replica)
-    if not replica.served or turnout.expected == 1 or turn.runtime.heals:
+    replica_pods = ctx.pod_index.of(replica)
+    if not replica.served or replica_pods.expected == 1 or ctx.runtime.heals:
         return False
-    replaced = turnout.present < turnout.expected or any(
+    replaced = replica_pods.present < replica_pods.expected or any(
         parse_time(pod["metadata"]["creationTimestamp"]) >= int(replica.served)
-        for pod in turnout.pods
+        for pod in replica_pods.pods
     )
-    return (replaced and not turnout.is_ready) or _has_crashed(turn, replica)
+    return (replaced and not replica_pods.is_ready) or _has_crashed(ctx, replica)
 
 
-def _has_crashed(turn: Turn, replica: Replica) -> bool:
-    launch, turnout = turn.launch, turn.roll.of(replica)
-    crashes = [(time, pod) for time, pod in turnout.crashes() if time >= int(replica.served)]
+def _has_crashed(ctx: Context, replica: Replica) -> bool:
+    state, replica_pods = ctx.state, ctx.pod_index.of(replica)
+    crashes = [(time, pod) for time, pod in replica_pods.crashes() if time >= int(replica.served)]
     if not crashes:
         return False
     # Each attempt is left for longer, so one that crashes as soon as it serves makes no storm.
-    earlier = replica.attempt - launch.first_attempt
-    due = replica.since + (pause(launch, replica.name, earlier) if earlier > 0 else 0)
-    fresh = turn.now < max(due, *(time for time, _ in crashes)) + _FRESH_SECONDS
+    earlier = replica.attempt - state.first_attempt
+    due = replica.since + (pause(state, replica.name, earlier) if earlier > 0 else 0)
+    fresh = ctx.now < max(due, *(time for time, _ in crashes)) + _FRESH_SECONDS
     down = not all(holds(pod, "Ready") for _, pod in crashes)
     # Ranks that have all restarted may have met again. So may any of a run from before this rule,
     # and an upgrade must not replace its pods.
-    alone = len(crashes) < turnout.expected and launch.choices.rendering >= 2
-    return turn.now >= due and (fresh or down or alone)
+    alone = len(crashes) < replica_pods.expected and state.choices.rendering >= 2
+    return ctx.now >= due and (fresh or down or alone)
 
 
-def move(turn: Turn, stalled: list[Replica]) -> None:
+def move(ctx: Context, stalled: list[Replica]) -> None:
     """Unseat one of these that its rack cannot hold, if that stops nothing and there is room."""
-    launch = turn.launch
-    idle = [replica for replica in launch.replicas.values() if not _serves(turn, replica)]
+    state = ctx.state
+    idle = [replica for replica in state.replicas.values() if not _serves(ctx, replica)]
     names = {replica.name for replica in idle}
     for replica in {(r.role, r.rack, r.domain): r for r in stalled}.values():
         # Its pods may be keeping off nodes that another role no longer needs.
-        fenced = replica.served and replica.role in contestants(launch)
-        if not fenced and turn.reserve(turn.floor([], lambda rival: False), [replica]):
+        fenced = replica.served and replica.role in contestants(state)
+        if not fenced and ctx.reserve(ctx.pool([], lambda rival: False), [replica]):
             continue
-        trial = replace(turn, launch=launch.copy())
-        trial.launch.put(*(replace(each, served=0.0) for each in idle))
-        unseat(trial.launch, [replica], turn.now)
-        after = trial.launch.replicas.values()
-        moved = [r for r in after if not r.seat and launch.replicas[r.name].seat]
+        trial = replace(ctx, state=state.copy())
+        trial.state.put(*(replace(each, served=0.0) for each in idle))
+        unassign(trial.state, [replica], ctx.now)
+        after = trial.state.replicas.values()
+        moved = [r for r in after if not r.assignment and state.replicas[r.name].assignment]
         if moved and all(each.name in names for each in moved):
-            floor = trial.floor([r for r in after if r.seat], turn.is_coming)
-            if replica.name in place(trial.launch, moved, floor):
-                unseat(launch, moved, turn.now)
+            pool = trial.pool([r for r in after if r.assignment], ctx.is_coming)
+            if replica.name in place(trial.state, moved, pool):
+                unassign(state, moved, ctx.now)
                 return
 
 
-def _serves(turn: Turn, replica: Replica) -> bool:
+def _serves(ctx: Context, replica: Replica) -> bool:
     """Whether it is a worker that is Ready, or has its nodes and was Ready a moment ago."""
-    turnout = turn.roll.of(replica)
-    lately = turn.now < turnout.last_ready + turn.launch.workload.timing.gang_grace
-    placed = turnout.is_bound and not turnout.stranded
-    return replica.role in WORKER_ROLES and (turnout.is_ready or (placed and lately))
+    replica_pods = ctx.pod_index.of(replica)
+    lately = ctx.now < replica_pods.last_ready + ctx.state.workload.timing.gang_grace
+    placed = replica_pods.is_bound and not replica_pods.stranded
+    return replica.role in WORKER_ROLES and (replica_pods.is_ready or (placed and lately))

@@ -9,14 +9,14 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting
 from launcher.kube.pods import is_finished, is_ready, node_of
 from launcher.kube.pods import phase_of as pod_phase
-from launcher.placement.fit import Room, by_rack, free_rooms
-from launcher.reconcile.context import Turn
+from launcher.placement.fit import NodeInfo, by_rack, node_infos
+from launcher.reconcile.context import Context
 from launcher.reconcile.phases import activity_of, phase_of
-from launcher.reconcile.pod_index import Turnout, live_domains
+from launcher.reconcile.pod_index import ReplicaPods, live_domains
 from launcher.render import names
 from launcher.render.traffic import traffic_notes
 from launcher.spec.workloads import Disaggregated
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 from launcher.status import (
     Domain,
     GangStatus,
@@ -45,61 +45,61 @@ _PROGRESS: tuple[State, ...] = (
 )
 
 
-def status_of(turn: Turn, findings: Sequence[Finding], driver: str | None) -> Status:
-    launch, snapshot = turn.launch, turn.snapshot
-    gangs = gang_statuses(turn)
+def status_of(ctx: Context, findings: Sequence[Finding], driver: str | None) -> Status:
+    state, snapshot = ctx.state, ctx.snapshot
+    gangs = gang_statuses(ctx)
     ours = {
         node: Tray(node, _pod_state(pod), replica.role)
-        for replica in launch.replicas.values()
-        for pod in turn.roll.of(replica).pods
-        if (node := node_of(pod)) and launch.shapes[replica.role].in_rack
+        for replica in state.replicas.values()
+        for pod in ctx.pod_index.of(replica).pods
+        if (node := node_of(pod)) and state.roles[replica.role].in_rack
     }
     racks = {r.rack for gang in gangs for r in gang.replicas if r.rack}
-    rooms = free_rooms(snapshot, (), racks=racks)
-    service = launch.workload if isinstance(launch.workload, Disaggregated) else None
-    port, address = service.port if service else 0, names.endpoint(launch)
-    serving = service is not None and not launch.outcome
+    infos = node_infos(snapshot, (), racks=racks)
+    service = state.workload if isinstance(state.workload, Disaggregated) else None
+    port, address = service.port if service else 0, names.endpoint(state)
+    serving = service is not None and not state.outcome
     return Status(
-        name=launch.name,
-        namespace=launch.namespace,
-        kind=launch.workload.kind,
-        phase=phase_of(turn),
-        time=turn.now,
-        submitted=launch.started,
+        name=state.name,
+        namespace=state.namespace,
+        kind=state.workload.kind,
+        phase=phase_of(ctx),
+        time=ctx.now,
+        submitted=state.started,
         pods=sum(gang.pods for gang in gangs),
         ready=sum(gang.ready for gang in gangs),
         gpus=sum(r.gpus for gang in gangs for r in gang.replicas),
         gangs=gangs,
-        racks=rack_views(by_rack(rooms.values()), ours),
-        domains=() if launch.outcome else domain_views(launch, _joined(turn)),
-        activity=activity_of(turn),
+        racks=rack_views(by_rack(infos.values()), ours),
+        domains=() if state.outcome else domain_views(state, _joined(ctx)),
+        activity=activity_of(ctx),
         findings=tuple(findings),
-        timeline=tuple(Milestone(*milestone) for milestone in launch.timeline),
-        notes=(*launch.choices.notes, *traffic_notes(launch)),
+        timeline=tuple(Milestone(*milestone) for milestone in state.timeline),
+        notes=(*state.choices.notes, *traffic_notes(state)),
         driver=driver,
-        endpoint=names.url(launch) if serving else None,
-        port_forward=f"kubectl port-forward -n {launch.namespace} service/{address} {port}:{port}"
+        endpoint=names.url(state) if serving else None,
+        port_forward=f"kubectl port-forward -n {state.namespace} service/{address} {port}:{port}"
         if serving
         else None,
     )
 
 
-def gang_statuses(turn: Turn, state: State | None = None) -> tuple[GangStatus, ...]:
+def gang_statuses(ctx: Context, state: State | None = None) -> tuple[GangStatus, ...]:
     """`state` overrides every replica's, for a plan."""
     gangs = []
-    for name, members in turn.launch.members().items():
-        turnouts = [turn.roll.of(replica) for replica in members]
+    for name, members in ctx.state.members().items():
+        each = [ctx.pod_index.of(replica) for replica in members]
         replicas = tuple(
-            _replica_status(turn, replica, turnout, state)
-            for replica, turnout in zip(members, turnouts, strict=True)
+            _replica_status(ctx, replica, replica_pods, state)
+            for replica, replica_pods in zip(members, each, strict=True)
         )
         gangs.append(
             GangStatus(
                 name=name,
                 state=min((replica.state for replica in replicas), key=_PROGRESS.index),
-                pods=sum(turnout.expected for turnout in turnouts),
-                scheduled=sum(turnout.bound for turnout in turnouts),
-                ready=sum(turnout.ready for turnout in turnouts),
+                pods=sum(replica_pods.expected for replica_pods in each),
+                scheduled=sum(replica_pods.bound for replica_pods in each),
+                ready=sum(replica_pods.ready for replica_pods in each),
                 replicas=replicas,
             )
         )
@@ -107,93 +107,100 @@ def gang_statuses(turn: Turn, state: State | None = None) -> tuple[GangStatus, .
 
 
 def rack_views(
-    racks: Mapping[str | None, list[Room]] | Mapping[str, list[Room]], ours: Mapping[str, Tray]
+    racks: Mapping[str | None, list[NodeInfo]] | Mapping[str, list[NodeInfo]],
+    ours: Mapping[str, Tray],
 ) -> tuple[Rack, ...]:
-    def tray(room: Room) -> Tray:
-        name = room.node.name
-        if not room.usable:
+    def tray(info: NodeInfo) -> Tray:
+        name = info.node.name
+        if not info.usable:
             return Tray(name, "out", ours[name].role if name in ours else None)
-        taken = any(other.gpus or other.claims for other in room.occupants)
+        taken = any(other.gpus or other.claims for other in info.occupants)
         return ours.get(name) or Tray(name, "taken" if taken else "free")
 
     return tuple(
-        Rack(name, tuple(tray(room) for room in sorted(rooms, key=lambda room: room.node.name)))
-        for name, rooms in sorted((name, rooms) for name, rooms in racks.items() if name)
+        Rack(name, tuple(tray(info) for info in sorted(infos, key=lambda info: info.node.name)))
+        for name, infos in sorted((name, infos) for name, infos in racks.items() if name)
     )
 
 
-def domain_views(launch: Launch, joined: Mapping[int, int]) -> tuple[Domain, ...]:
+def domain_views(state: RunState, joined: Mapping[int, int]) -> tuple[Domain, ...]:
     """An elastic domain's own numNodes is what it was made with, so the replicas are counted."""
-    members: dict[int | None, list[Replica]] = {number: [] for number in launch.domains}
-    for replica in launch.replicas.values():
+    members: dict[int | None, list[Replica]] = {number: [] for number in state.domains}
+    for replica in state.replicas.values():
         members.setdefault(replica.domain, []).append(replica)
     return tuple(
         Domain(
-            names.domain(launch, number),
-            launch.pod_count(members[number]),
+            names.domain(state, number),
+            state.pod_count(members[number]),
             tuple(sorted({replica.rack for replica in members[number] if replica.rack})),
             joined.get(number, 0),
         )
-        for number in sorted(launch.domains)
+        for number in sorted(state.domains)
     )
 
 
-def _joined(turn: Turn) -> dict[int, int]:
+def _joined(ctx: Context) -> dict[int, int]:
     """By domain: how many of its ready nodes have a current pod of ours."""
     nodes: dict[int | None, set[str | None]] = {}
-    for replica in turn.launch.replicas.values():
-        turnout = turn.roll.of(replica)
-        pods = (pod for pod in turnout.pods if not is_deleting(pod) and pod not in turnout.stranded)
+    for replica in ctx.state.replicas.values():
+        replica_pods = ctx.pod_index.of(replica)
+        pods = (
+            pod
+            for pod in replica_pods.pods
+            if not is_deleting(pod) and pod not in replica_pods.stranded
+        )
         nodes.setdefault(replica.domain, set()).update(map(node_of, pods))
     return {
         number: sum(
             node.get("status", "Ready") == "Ready" and node["name"] in nodes.get(number, ())
             for node in dig(domain, "status", "nodes", default=())
         )
-        for number, domain in live_domains(turn.launch, turn.snapshot).items()
+        for number, domain in live_domains(ctx.state, ctx.snapshot).items()
     }
 
 
 def _replica_status(
-    turn: Turn, replica: Replica, turnout: Turnout, state: State | None
+    ctx: Context, replica: Replica, replica_pods: ReplicaPods, progress: State | None
 ) -> ReplicaStatus:
-    launch, seat = turn.launch, replica.seat
-    found = next(iter(turnout.racks)) if len(turnout.racks) == 1 else None
-    pods = sorted(turnout.pods, key=lambda pod: turn.runtime.rank(launch, pod))
+    state, assignment = ctx.state, replica.assignment
+    found = next(iter(replica_pods.racks)) if len(replica_pods.racks) == 1 else None
+    pods = sorted(replica_pods.pods, key=lambda pod: ctx.runtime.rank(state, pod))
     return ReplicaStatus(
         role=replica.role,
         index=replica.index,
-        state=state or _replica_state(turn, replica, turnout),
-        pods=turnout.expected,
-        gpus=launch.shapes[replica.role].replica_gpus,
-        rack=found or (seat.rack if seat else None),
-        domain=names.domain(launch, seat.domain) if seat and seat.domain else None,
+        state=progress or _replica_state(ctx, replica, replica_pods),
+        pods=replica_pods.expected,
+        gpus=state.roles[replica.role].replica_gpus,
+        rack=found or (assignment.rack if assignment else None),
+        domain=names.domain(state, assignment.domain) if assignment and assignment.domain else None,
         attempt=replica.attempt,
         nodes=tuple(node for pod in pods if (node := node_of(pod))),
     )
 
 
-def _replica_state(turn: Turn, replica: Replica, turnout: Turnout) -> State:
-    launch = turn.launch
-    match launch.outcome:
+def _replica_state(ctx: Context, replica: Replica, replica_pods: ReplicaPods) -> State:
+    state = ctx.state
+    match state.outcome:
         case "Succeeded":
             return "succeeded"
         case "Failed":
             return "failed"
         case "Stopped" | "Deleting":
             return "stopped"
-    if launch.gangs[replica.gang].parked:
+    if state.gangs[replica.gang].parked:
         return "parked"
     if not replica.has_pods:
         return "waiting"
-    if replica.stage == "held":
+    if replica.stage == "gated":
         return "gated"
-    if turn.is_up(replica):
+    if ctx.is_up(replica):
         return "ready"
-    if not turnout.is_bound:
+    if not replica_pods.is_bound:
         return "scheduling"
     return (
-        "scheduled" if all(_pod_state(pod) == "scheduled" for pod in turnout.pods) else "starting"
+        "scheduled"
+        if all(_pod_state(pod) == "scheduled" for pod in replica_pods.pods)
+        else "starting"
     )
 
 

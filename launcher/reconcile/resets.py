@@ -7,64 +7,64 @@ from dataclasses import replace
 
 from launcher.findings import Finding
 from launcher.integrations import RUNTIMES, SCHEDULERS
-from launcher.state.run import BASE, Launch, Outcome, Replica
+from launcher.state.run import BASE, Outcome, Replica, RunState
 
 _STORED_ITEMS = 8
 _STORED_TEXT = 600
 
 
-def restart(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
+def restart(state: RunState, replicas: Iterable[Replica], now: float) -> None:
     """New pods in the same seats."""
     chosen = {replica.name for replica in replicas}
-    if RUNTIMES[launch.choices.runtime].whole_gangs(launch):
-        chosen |= _gang_mates(launch, chosen)
-    _reset(launch, chosen, chosen, now)
+    if RUNTIMES[state.choices.runtime].whole_gangs(state):
+        chosen |= _gang_mates(state, chosen)
+    _reset(state, chosen, chosen, now)
 
 
-def unseat(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
+def unassign(state: RunState, replicas: Iterable[Replica], now: float) -> None:
     """Give up pods and seats, along with whatever cannot do without them.
 
     A barrier domain's size is fixed, so all its members leave together. If one of them serves
     it stays, and then the others keep their seats and only lose their pods.
     """
     chosen = {replica.name for replica in replicas}
-    whole = RUNTIMES[launch.choices.runtime].whole_gangs(launch)
-    fixed = SCHEDULERS[launch.choices.scheduler].fixes_seats
+    whole = RUNTIMES[state.choices.runtime].whole_gangs(state)
+    fixed = SCHEDULERS[state.choices.scheduler].fixes_placement
     staying: set[str] = set()
     while True:
-        more = _gang_mates(launch, chosen) - chosen if whole else set()
-        for bound in _inseparable(launch, chosen, fixed):
-            others = [launch.replicas[name] for name in bound - chosen - more]
-            if any(other.served and launch.gangs[other.gang].served for other in others):
+        more = _gang_mates(state, chosen) - chosen if whole else set()
+        for bound in _inseparable(state, chosen, fixed):
+            others = [state.replicas[name] for name in bound - chosen - more]
+            if any(other.served and state.gangs[other.gang].served for other in others):
                 staying |= bound
             else:
                 more |= bound - chosen
         if not more:
-            return _reset(launch, chosen, staying, now)
+            return _reset(state, chosen, staying, now)
         chosen |= more
 
 
-def give_back(launch: Launch, replicas: Iterable[Replica], now: float) -> None:
+def give_back(state: RunState, replicas: Iterable[Replica], now: float) -> None:
     """Unseat replicas of one gang. If that leaves no base gang, the scaled gangs go too."""
     leaving = {replica.name: replica for replica in replicas}
-    base = [r for r in launch.replicas.values() if r.gang == BASE]
+    base = [r for r in state.replicas.values() if r.gang == BASE]
     nothing_left = all(r.name in leaving or not r.has_pods for r in base)
-    if nothing_left and not launch.gangs[BASE].served:
-        leaving |= {n: r for n, r in launch.replicas.items() if not launch.gangs[r.gang].served}
-    unseat(launch, leaving.values(), now)
+    if nothing_left and not state.gangs[BASE].served:
+        leaving |= {n: r for n, r in state.replicas.items() if not state.gangs[r.gang].served}
+    unassign(state, leaving.values(), now)
 
 
-def barrier_mates(launch: Launch, replicas: Iterable[Replica]) -> list[Replica]:
+def barrier_mates(state: RunState, replicas: Iterable[Replica]) -> list[Replica]:
     """Everyone in a barrier domain with any of these, themselves included."""
-    if not launch.choices.barrier:
+    if not state.choices.barrier:
         return []
     domains = {r.domain for r in replicas if r.domain}
-    return [r for r in launch.replicas.values() if r.domain in domains]
+    return [r for r in state.replicas.values() if r.domain in domains]
 
 
-def end(launch: Launch, outcome: Outcome, *findings: Finding) -> None:
-    launch.outcome, launch.capacity = outcome, None
-    launch.findings = tuple(map(storable, findings[:_STORED_ITEMS]))
+def end(state: RunState, outcome: Outcome, *findings: Finding) -> None:
+    state.outcome, state.capacity = outcome, None
+    state.findings = tuple(map(storable, findings[:_STORED_ITEMS]))
 
 
 def storable(finding: Finding) -> Finding:
@@ -79,42 +79,42 @@ def storable(finding: Finding) -> Finding:
     )
 
 
-def _gang_mates(launch: Launch, chosen: set[str]) -> set[str]:
-    gangs = {launch.replicas[name].gang for name in chosen}
-    return {replica.name for replica in launch.replicas.values() if replica.gang in gangs}
+def _gang_mates(state: RunState, chosen: set[str]) -> set[str]:
+    gangs = {state.replicas[name].gang for name in chosen}
+    return {replica.name for replica in state.replicas.values() if replica.gang in gangs}
 
 
-def _inseparable(launch: Launch, chosen: set[str], fixed_gangs: bool) -> list[set[str]]:
+def _inseparable(state: RunState, chosen: set[str], fixed_gangs: bool) -> list[set[str]]:
     """The sets of replicas that change seats together, among those that touch `chosen`."""
     sets: dict[object, set[str]] = {}
-    for replica in barrier_mates(launch, (launch.replicas[name] for name in chosen)):
+    for replica in barrier_mates(state, (state.replicas[name] for name in chosen)):
         sets.setdefault(replica.domain, set()).add(replica.name)
-    if fixed_gangs and any(launch.replicas[name].gang == BASE for name in chosen):
-        sets[BASE] = {r.name for r in launch.replicas.values() if r.gang == BASE}
+    if fixed_gangs and any(state.replicas[name].gang == BASE for name in chosen):
+        sets[BASE] = {r.name for r in state.replicas.values() if r.gang == BASE}
     return list(sets.values())
 
 
-def _reset(launch: Launch, chosen: set[str], staying: set[str], now: float) -> None:
-    members = launch.members()
-    for name in {launch.replicas[name].gang for name in chosen}:
-        gang, mine = launch.gangs[name], members[name]
+def _reset(state: RunState, chosen: set[str], staying: set[str], now: float) -> None:
+    members = state.members()
+    for name in {state.replicas[name].gang for name in chosen}:
+        gang, mine = state.gangs[name], members[name]
         attempt = max(gang.attempt, *(r.attempt for r in mine)) + 1
         with_pods = [r for r in mine if r.has_pods]
         everyone = bool(with_pods) and all(r.name in chosen for r in with_pods)
         if everyone:
-            launch.put(replace(gang, attempt=attempt))
+            state.put(replace(gang, attempt=attempt))
         for replica in (r for r in mine if r.name in chosen):
-            seat = replica.seat if replica.name in staying else None
-            if replica.has_pods or seat != replica.seat:
-                launch.put(
+            assignment = replica.assignment if replica.name in staying else None
+            if replica.has_pods or assignment != replica.assignment:
+                state.put(
                     replace(
                         replica,
                         attempt=(attempt if everyone else replica.attempt + replica.has_pods),
-                        stage="seated" if seat else "waiting",
-                        seat=seat,
+                        stage="assigned" if assignment else "waiting",
+                        assignment=assignment,
                         since=now,
                         served=0.0,
                     )
                 )
-    used = {replica.seat.domain for replica in launch.replicas.values() if replica.seat}
-    launch.domains = {number: size for number, size in launch.domains.items() if number in used}
+    used = {replica.assignment.domain for replica in state.replicas.values() if replica.assignment}
+    state.domains = {number: size for number, size in state.domains.items() if number in used}

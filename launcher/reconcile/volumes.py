@@ -7,17 +7,17 @@ from launcher.kube import kinds
 from launcher.kube.objects import dig, is_deleting
 from launcher.kube.snapshot import Snapshot
 from launcher.render.objects import volumes_of
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 
-def unbound_volume(launch: Launch, snapshot: Snapshot) -> Finding | None:
+def unbound_volume(state: RunState, snapshot: Snapshot) -> Finding | None:
     """A claim that does not exist yet, or that binds by itself and has not.
 
     One whose class waits for its first pod is never waited for: that would be a deadlock.
     """
     if kinds.VOLUME_CLAIM not in snapshot.objects:
         return None
-    for name in volumes_of(launch):
+    for name in volumes_of(state):
         claim = snapshot.find(kinds.VOLUME_CLAIM, name)
         if claim and is_deleting(claim):
             cause = f"Volume claim {name} is being deleted, so no new pod can mount it."

@@ -6,7 +6,7 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.plan.choices import Choices
-from launcher.plan.roles import TRAINER, WORKER_ROLES, Shape
+from launcher.plan.roles import TRAINER, WORKER_ROLES, RolePlan
 from launcher.spec.template import CONTAINER
 
 NO_IPC_LOCK = "pods.no-ipc-lock"
@@ -16,33 +16,33 @@ NO_IPC_LOCK = "pods.no-ipc-lock"
 RDMA = re.compile(r"rdma|infiniband|roce(?!ss)|mlnx|mlx|hostdev|(?<![a-z])(ib|efa)(?![a-z])", re.I)
 
 
-def asks_for_rdma(shape: Shape) -> bool:
-    return any(amount and RDMA.search(name) for name, amount in shape.requests.items())
+def asks_for_rdma(role: RolePlan) -> bool:
+    return any(amount and RDMA.search(name) for name, amount in role.requests.items())
 
 
-def may_have_rdma(shape: Shape) -> bool:
+def may_have_rdma(role: RolePlan) -> bool:
     """Also true where a device could come by a way that launcher cannot look into."""
-    spec = shape.pod_specs[-1]
-    networks = any(key.endswith(("/networks", "/interfaces")) for key in shape.settings.annotations)
+    spec = role.pod_specs[-1]
+    networks = any(key.endswith(("/networks", "/interfaces")) for key in role.settings.annotations)
     others = spec.get("resourceClaims") or spec.get("hostNetwork") or "/dev/infiniband" in str(spec)
-    return bool(asks_for_rdma(shape) or networks or others)
+    return bool(asks_for_rdma(role) or networks or others)
 
 
-def spans_nodes(shape: Shape) -> bool:
+def spans_nodes(role: RolePlan) -> bool:
     """Whether NCCL runs between its pods."""
-    pods = shape.pods * (shape.replicas if shape.role == TRAINER else 1)
-    return shape.role in WORKER_ROLES and shape.gpus > 0 and pods > 1
+    pods = role.pods * (role.replicas if role.name == TRAINER else 1)
+    return role.name in WORKER_ROLES and role.gpus > 0 and pods > 1
 
 
-def device_patch(shape: Shape, choices: Choices) -> Obj:
+def device_patch(role: RolePlan, choices: Choices) -> Obj:
     """Laid under the user's settings."""
     container: Obj = {"name": CONTAINER}
-    if asks_for_rdma(shape) and NO_IPC_LOCK not in choices.options:
+    if asks_for_rdma(role) and NO_IPC_LOCK not in choices.options:
         container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # RDMA pins memory
-    own_channel = "NVIDIA_IMEX_CHANNELS" in shape.settings.env or any(
-        spec.get("resourceClaims") for spec in shape.pod_specs
+    own_channel = "NVIDIA_IMEX_CHANNELS" in role.settings.env or any(
+        spec.get("resourceClaims") for spec in role.pod_specs
     )
-    if spans_nodes(shape) and not (shape.claims or own_channel):
+    if spans_nodes(role) and not (role.claims_channel or own_channel):
         # On a rack, NCCL would find the fabric up, and fail for want of a channel.
         container["env"] = [{"name": "NCCL_MNNVL_ENABLE", "value": "0"}]
     return {"spec": {"containers": [container]}}

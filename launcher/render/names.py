@@ -8,7 +8,7 @@ from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of
 from launcher.spec.workloads import Disaggregated
-from launcher.state.run import BASE, Gang, Launch, Replica
+from launcher.state.run import BASE, Gang, Replica, RunState
 
 LABEL_LIMIT = 63
 
@@ -31,67 +31,67 @@ def record(run: str) -> str:
     return f"launcher-{run}"
 
 
-def of_replica(launch: Launch, replica: Replica, limit: int) -> str:
-    return fit(launch.name, _with_attempt(replica.name, replica.attempt), limit)
+def of_replica(state: RunState, replica: Replica, limit: int) -> str:
+    return fit(state.name, _with_attempt(replica.name, replica.attempt), limit)
 
 
-def of_gang(launch: Launch, gang: Gang, limit: int = LABEL_LIMIT) -> str:
+def of_gang(state: RunState, gang: Gang, limit: int = LABEL_LIMIT) -> str:
     """A base gang's first attempt has the run's bare name, so `exp-r1` could also be `exp`'s.
 
     Every other name, and a bare one that could be mistaken, therefore ends in the run's digest.
     """
     suffix = _with_attempt("" if gang.name == BASE else gang.name, gang.attempt)
-    if launch.choices.rendering == 1 or not (suffix or _LOOKS_DERIVED.search(launch.name)):
-        return fit(launch.name, suffix, limit)
-    tail = "-".join(filter(None, [suffix, labels.digest(launch.name, 5)]))
-    return f"{launch.name[: max(limit - len(tail) - 1, 1)].rstrip('-')}-{tail}"
+    if state.choices.rendering == 1 or not (suffix or _LOOKS_DERIVED.search(state.name)):
+        return fit(state.name, suffix, limit)
+    tail = "-".join(filter(None, [suffix, labels.digest(state.name, 5)]))
+    return f"{state.name[: max(limit - len(tail) - 1, 1)].rstrip('-')}-{tail}"
 
 
-def domain(launch: Launch, number: int) -> str:
+def domain(state: RunState, number: int) -> str:
     """Also the name of the domain's claim template."""
-    return fit(launch.name, f"nvl{number}")
+    return fit(state.name, f"nvl{number}")
 
 
-def peers(launch: Launch) -> str:
+def peers(state: RunState) -> str:
     """The headless Service through which the native runtime's pods find each other."""
-    return fit(launch.name, "peers")
+    return fit(state.name, "peers")
 
 
-def endpoint(launch: Launch) -> str:
-    return fit(launch.name, "api")
+def endpoint(state: RunState) -> str:
+    return fit(state.name, "api")
 
 
-def url(launch: Launch) -> str | None:
+def url(state: RunState) -> str | None:
     """Where a service answers inside the cluster."""
-    if not isinstance(launch.workload, Disaggregated):
+    if not isinstance(state.workload, Disaggregated):
         return None
-    return f"http://{endpoint(launch)}.{launch.namespace}.svc:{launch.workload.port}"
+    return f"http://{endpoint(state)}.{state.namespace}.svc:{state.workload.port}"
 
 
-def etcd(launch: Launch) -> str:
-    return fit(launch.name, "etcd")
+def etcd(state: RunState) -> str:
+    return fit(state.name, "etcd")
 
 
-def files(launch: Launch) -> str:
-    name = fit(launch.name, "files")
-    if launch.choices.rendering > 1 and name.startswith(record("")):
-        return f"files-{launch.key}"  # or it could be the name of another run's record
+def files(state: RunState) -> str:
+    name = fit(state.name, "files")
+    if state.choices.rendering > 1 and name.startswith(record("")):
+        return f"files-{state.key}"  # or it could be the name of another run's record
     return name
 
 
-def run_labels(launch: Launch) -> dict[str, str]:
-    return {labels.RUN: launch.name, labels.KEY: launch.key, labels.REVISION: launch.revision}
+def run_labels(state: RunState) -> dict[str, str]:
+    return {labels.RUN: state.name, labels.KEY: state.key, labels.REVISION: state.revision}
 
 
 def is_rendered(obj: Obj) -> bool:
     """Whether it came from `launcher render`. It has a run's labels, but the user made it."""
-    return labels_of(obj).get(labels.REVISION) == Launch.revision
+    return labels_of(obj).get(labels.REVISION) == RunState.revision
 
 
-def replica_labels(launch: Launch, replica: Replica) -> dict[str, str]:
+def replica_labels(state: RunState, replica: Replica) -> dict[str, str]:
     """What selects the pods of one attempt of one replica."""
     return {
-        labels.KEY: launch.key,
+        labels.KEY: state.key,
         labels.ROLE: replica.role,
         labels.REPLICA: str(replica.index),
         labels.ATTEMPT: str(replica.attempt),

@@ -18,7 +18,7 @@ from launcher.render.stack import GangView, Ranks
 from launcher.spec.pods import Volume
 from launcher.spec.template import file_key
 from launcher.spec.workloads import Disaggregated
-from launcher.state.run import Gang, Launch, Replica
+from launcher.state.run import Gang, Replica, RunState
 
 STANDALONE_LIMITS = (
     "Applied without launcher, these manifests start every replica at once, in the racks that are "
@@ -46,94 +46,94 @@ def created_kinds(choices: Choices) -> tuple[Kind, ...]:
     )
 
 
-def labelled(launch: Launch, obj: Obj, extra: dict[str, str] | None = None) -> Obj:
-    own = names.run_labels(launch) | (extra or {})
-    return merge(obj, {"metadata": {"namespace": launch.namespace, "labels": own}})
+def labelled(state: RunState, obj: Obj, extra: dict[str, str] | None = None) -> Obj:
+    own = names.run_labels(state) | (extra or {})
+    return merge(obj, {"metadata": {"namespace": state.namespace, "labels": own}})
 
 
-def volumes_of(launch: Launch) -> dict[str, Volume]:
+def volumes_of(state: RunState) -> dict[str, Volume]:
     """By claim; the description that has a size wins."""
-    used = [volume for shape in launch.shapes.values() for volume in shape.settings.volumes]
+    used = [volume for role in state.roles.values() for volume in role.settings.volumes]
     return {volume.claim: volume for volume in sorted(used, key=lambda v: v.size is not None)}
 
 
-def volume_claims(launch: Launch) -> list[Obj]:
+def volume_claims(state: RunState) -> list[Obj]:
     claims = []
-    for volume in volumes_of(launch).values():
+    for volume in volumes_of(state).values():
         if volume.size:
             spec: Obj = {
                 "accessModes": [volume.access_mode],
                 "resources": {"requests": {"storage": volume.size}},
                 **({"storageClassName": volume.storage_class} if volume.storage_class else {}),
             }
-            claim = kinds.VOLUME_CLAIM.new(volume.claim, launch.namespace, spec=spec)
+            claim = kinds.VOLUME_CLAIM.new(volume.claim, state.namespace, spec=spec)
             # Without the run's labels, a claim is not deleted with it.
-            claims.append(claim if volume.keep else labelled(launch, claim))
+            claims.append(claim if volume.keep else labelled(state, claim))
     return claims
 
 
-def supporting(launch: Launch) -> list[Obj]:
+def supporting(state: RunState) -> list[Obj]:
     """Services, files and discovery."""
-    ours = {labels.KEY: launch.key}
+    ours = {labels.KEY: state.key}
     peers = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": ours}
-    objects = [kinds.SERVICE.new(names.peers(launch), spec=peers), *discovery_objects(launch)]
-    if isinstance(service := launch.workload, Disaggregated):
-        role = "frontend" if "frontend" in launch.shapes else "decode"
-        selector = ours | {labels.ROLE: role}
-        if launch.shapes[role].pods > 1:
-            selector |= RUNTIMES[launch.choices.runtime].leader_labels()
+    objects = [kinds.SERVICE.new(names.peers(state), spec=peers), *discovery_objects(state)]
+    if isinstance(service := state.workload, Disaggregated):
+        role_name = "frontend" if "frontend" in state.roles else "decode"
+        selector = ours | {labels.ROLE: role_name}
+        if state.roles[role_name].pods > 1:
+            selector |= RUNTIMES[state.choices.runtime].leader_labels()
         spec = {"selector": selector, "ports": [{"name": "http", "port": service.port}]}
-        objects.append(kinds.SERVICE.new(names.endpoint(launch), spec=spec))
+        objects.append(kinds.SERVICE.new(names.endpoint(state), spec=spec))
     files = {
         file_key(path, text): text
-        for shape in launch.shapes.values()
-        for path, text in shape.settings.files.items()
+        for role in state.roles.values()
+        for path, text in role.settings.files.items()
     }
     if files:
-        objects.append(kinds.CONFIG_MAP.new(names.files(launch), data=files, immutable=True))
-    return [labelled(launch, obj) for obj in objects]
+        objects.append(kinds.CONFIG_MAP.new(names.files(state), data=files, immutable=True))
+    return [labelled(state, obj) for obj in objects]
 
 
-def domains(launch: Launch) -> list[Obj]:
+def domains(state: RunState) -> list[Obj]:
     def domain(name: str, nodes: int) -> Obj:
         spec = {"numNodes": nodes, "channel": {"resourceClaimTemplate": {"name": name}}}
-        return labelled(launch, kinds.COMPUTE_DOMAIN.new(name, spec=spec))
+        return labelled(state, kinds.COMPUTE_DOMAIN.new(name, spec=spec))
 
-    return [domain(names.domain(launch, number), nodes) for number, nodes in launch.domains.items()]
+    return [domain(names.domain(state, number), nodes) for number, nodes in state.domains.items()]
 
 
 def gang_view(
-    launch: Launch, gang: Gang, members: Sequence[Replica], *, standalone: bool = False
+    state: RunState, gang: Gang, members: Sequence[Replica], *, standalone: bool = False
 ) -> GangView:
-    scheduler = SCHEDULERS[launch.choices.scheduler]
+    scheduler = SCHEDULERS[state.choices.scheduler]
 
     def template(replica: Replica | None, ranks: Ranks) -> Obj:
-        held = replica.stage == "held" if replica else not scheduler.places_by_index(launch)
+        gated = replica.stage == "gated" if replica else not scheduler.places_by_index(state)
         extra = scheduler.pod_patch(view, replica, ranks)
-        return pod_template(launch, gang, replica, ranks, extra, gated=held and not standalone)
+        return pod_template(state, gang, replica, ranks, extra, gated=gated and not standalone)
 
-    pinned_at_release = not standalone and launch.choices.placer != "affinity"
-    sliced = TRAINER in launch.shapes and scheduler.places_by_index(launch)
-    view = GangView(launch, gang, members, template, pinned_at_release or sliced)
+    pinned_at_release = not standalone and state.choices.placer != "affinity"
+    sliced = TRAINER in state.roles and scheduler.places_by_index(state)
+    view = GangView(state, gang, members, template, pinned_at_release or sliced)
     return view
 
 
 def gang_objects(view: GangView) -> GangObjects:
-    launch = view.launch
+    state = view.state
     if not any(replica.has_pods for replica in view.members):
         return GangObjects([], [])
-    runtime, scheduler = RUNTIMES[launch.choices.runtime], SCHEDULERS[launch.choices.scheduler]
+    runtime, scheduler = RUNTIMES[state.choices.runtime], SCHEDULERS[state.choices.scheduler]
     own = {labels.GANG: view.gang.name, labels.ATTEMPT: str(view.gang.attempt)}
     return GangObjects(
-        [labelled(launch, obj, own) for obj in scheduler.gang_objects(view)],
-        [labelled(launch, scheduler.adapt(view, obj), own) for obj in runtime.objects(view)],
+        [labelled(state, obj, own) for obj in scheduler.gang_objects(view)],
+        [labelled(state, scheduler.adapt(view, obj), own) for obj in runtime.objects(view)],
     )
 
 
-def standalone(launch: Launch) -> list[Obj]:
+def standalone(state: RunState) -> list[Obj]:
     """Manifests that run without launcher, for a launch whose replicas are all released."""
-    objects = [*volume_claims(launch), *supporting(launch), *domains(launch)]
-    for name, members in launch.members().items():
-        gang = gang_objects(gang_view(launch, launch.gangs[name], members, standalone=True))
+    objects = [*volume_claims(state), *supporting(state), *domains(state)]
+    for name, members in state.members().items():
+        gang = gang_objects(gang_view(state, state.gangs[name], members, standalone=True))
         objects += [*gang.first, *gang.workloads]
     return objects

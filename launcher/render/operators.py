@@ -8,7 +8,7 @@ from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of, merge
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.spec.template import main_container
 from launcher.spec.workloads import AnyWorkload
 
@@ -24,14 +24,14 @@ def first_rank(pod: Obj) -> int:
     return int(labels_of(pod).get(FIRST_RANK, 0))
 
 
-def has_command(workload: AnyWorkload, shape: Shape) -> bool:
+def has_command(workload: AnyWorkload, role: RolePlan) -> bool:
     """Whether the command is known, so that a shell can add an offset to the rank before it."""
     generated = getattr(workload, "engine", None) or getattr(workload, "function", None)
-    return bool(generated or main_container({"spec": shape.pod_specs[-1]}).get("command"))
+    return bool(generated or main_container({"spec": role.pod_specs[-1]}).get("command"))
 
 
-def roles_that_set(field: str, shapes: Iterable[Shape]) -> list[str]:
-    return [shape.role for shape in shapes if any(spec.get(field) for spec in shape.pod_specs)]
+def roles_that_set(field: str, roles: Iterable[RolePlan]) -> list[str]:
+    return [role.name for role in roles if any(spec.get(field) for spec in role.pod_specs)]
 
 
 def unsupported(cause: str, fix: str) -> Finding:

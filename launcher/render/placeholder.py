@@ -6,9 +6,9 @@ from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.resources import ONE
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.render import names
-from launcher.state.run import CapacityRequest, Launch
+from launcher.state.run import CapacityRequest, RunState
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PROTECTION = {
@@ -20,19 +20,19 @@ _QUEUE_WORDS = ("queue", "kueue", "volcano", "kai.scheduler", "run.ai", "schedul
 _NAME_LIMIT = 57
 
 
-def request_name(launch: Launch, request: CapacityRequest, role: str = "") -> str:
-    return names.fit(launch.name, f"ask{request.attempt}-{role}".rstrip("-"), _NAME_LIMIT)
+def request_name(state: RunState, request: CapacityRequest, role: str = "") -> str:
+    return names.fit(state.name, f"ask{request.attempt}-{role}".rstrip("-"), _NAME_LIMIT)
 
 
 def request_labels(request: CapacityRequest) -> dict[str, str]:
     return {labels.PLACEHOLDER: str(request.attempt)}
 
 
-def placement(launch: Launch, shape: Shape) -> Obj:
+def placement(state: RunState, role: RolePlan) -> Obj:
     """The fields of a pod spec that say which nodes will do."""
-    real, workload = shape.pod_specs[-1], launch.workload
+    real, workload = role.pod_specs[-1], state.workload
     terms = required_node_terms(real)
-    if workload.racks and shape.in_rack:
+    if workload.racks and role.in_rack:
         only = {"key": workload.topology_key, "operator": "In", "values": workload.racks}
         terms = [
             term | {"matchExpressions": [*term.get("matchExpressions", ()), only]}
@@ -44,22 +44,22 @@ def placement(launch: Launch, shape: Shape) -> Obj:
     return spec
 
 
-def stand_in(launch: Launch, request: CapacityRequest, role: str) -> Obj:
+def stand_in(state: RunState, request: CapacityRequest, role_name: str) -> Obj:
     """A template with a role's size and placement, and none of its claims, volumes or gates."""
-    shape = launch.shapes[role]
-    real = shape.pod_specs[-1]
+    role = state.roles[role_name]
+    real = role.pod_specs[-1]
     amounts = {
         name: f"{amount}m" if amount % ONE else str(amount // ONE)
-        for name, amount in sorted(shape.requests.items())
+        for name, amount in sorted(role.requests.items())
         if name != "pods"
     }
     container = {
         "name": "placeholder",
-        "image": launch.workload.placeholder_image,
+        "image": state.workload.placeholder_image,
         "resources": {"requests": amounts, "limits": amounts},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
-    spec: Obj = placement(launch, shape) | {
+    spec: Obj = placement(state, role) | {
         "containers": [container],
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 0,
@@ -71,18 +71,18 @@ def stand_in(launch: Launch, request: CapacityRequest, role: str) -> Obj:
     if "imagePullSecrets" in real:
         spec["imagePullSecrets"] = real["imagePullSecrets"]
     # A high priority would preempt others for a gang that may never fit.
-    if launch.priority < 0 and "priorityClassName" in real:
+    if state.priority < 0 and "priorityClassName" in real:
         spec["priorityClassName"] = real["priorityClassName"]
-    mine = {labels.KEY: launch.key} | request_labels(request)
-    if shape.claims and shape.gpus < launch.choices.node_gpus:
+    mine = {labels.KEY: state.key} | request_labels(request)
+    if role.claims_channel and role.gpus < state.choices.node_gpus:
         # The real pod takes the node's one channel, so each stand-in needs a node of its own.
         apart = {"labelSelector": {"matchLabels": mine}, "topologyKey": "kubernetes.io/hostname"}
         spec["affinity"] = spec.get("affinity", {}) | {"podAntiAffinity": {_REQUIRED: [apart]}}
     users = {
         key: value
-        for key, value in shape.settings.labels.items()
+        for key, value in role.settings.labels.items()
         if not any(word in key for word in _QUEUE_WORDS)
     }
-    annotations = _PROTECTION | {labels.SUBMITTED: f"{launch.submitted:.3f}"}
-    metadata = {"labels": users | names.run_labels(launch) | mine, "annotations": annotations}
+    annotations = _PROTECTION | {labels.SUBMITTED: f"{state.submitted:.3f}"}
+    metadata = {"labels": users | names.run_labels(state) | mine, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}

@@ -7,9 +7,9 @@ from launcher.kube.kinds import Obj
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig, merge
 from launcher.placement.contention import is_spread, kept_off, must_spread
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.render import names
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 CHANNEL = "compute-domain-channel"
 
@@ -17,54 +17,54 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def tenant(launch: Launch, replica: Replica | None) -> str:
-    return f"{launch.key}-{replica.name}" if replica else launch.key
+def tenant(state: RunState, replica: Replica | None) -> str:
+    return f"{state.key}-{replica.name}" if replica else state.key
 
 
-def placed(template: Obj, launch: Launch, shape: Shape, replica: Replica | None) -> Obj:
+def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | None) -> Obj:
     """The template with our constraints added to whatever it has."""
-    workload, seat = launch.workload, replica and replica.seat
+    workload, assignment = state.workload, replica and replica.assignment
     key = workload.topology_key
     # An imagined node has a space in its name, which the API server would refuse.
-    theirs = [node for node in kept_off(launch, replica) if " " not in node] if replica else []
-    avoided = (*workload.avoid_nodes, *launch.avoid_nodes, *sorted(theirs))
+    theirs = [node for node in kept_off(state, replica) if " " not in node] if replica else []
+    avoided = (*workload.avoid_nodes, *state.avoid_nodes, *sorted(theirs))
     term = {"matchFields": [_rule("metadata.name", "NotIn", node) for node in avoided]}
-    if seat and seat.rack:
-        template = merge(template, {"spec": {"nodeSelector": {key: seat.rack}}})
-    elif shape.in_rack:
+    if assignment and assignment.rack:
+        template = merge(template, {"spec": {"nodeSelector": {key: assignment.rack}}})
+    elif role.in_rack:
         allowed = _rule(key, "In", *workload.racks) if workload.racks else _rule(key, "Exists")
         term["matchExpressions"] = [allowed]
     template = _require(template, term)
 
-    if seat and seat.nodes:
-        template = _prefer(template, _rule("kubernetes.io/hostname", "In", *seat.nodes))
-    elif not shape.gpus and not shape.in_rack:
+    if assignment and assignment.nodes:
+        template = _prefer(template, _rule("kubernetes.io/hostname", "In", *assignment.nodes))
+    elif not role.gpus and not role.in_rack:
         template = _prefer(template, _rule(labels.CLIQUE, "DoesNotExist"))
 
-    if replica and is_spread(launch, replica):
+    if replica and is_spread(state, replica):
         # Where nothing depends on it this is only preferred, so a replacement can still double up.
-        peers = {"matchLabels": names.replica_labels(launch, replica)}
+        peers = {"matchLabels": names.replica_labels(state, replica)}
         spread = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
-        if must_spread(launch, replica):
+        if must_spread(state, replica):
             template = _append(template, "podAntiAffinity", _REQUIRED, spread)
         else:
             preference = {"weight": 100, "podAffinityTerm": spread}
             template = _append(template, "podAntiAffinity", _PREFERRED, preference)
 
-    if seat and seat.group and launch.choices.placer == "affinity":
-        group = {labels.KEY: launch.key, labels.GROUP: str(seat.group)}
+    if assignment and assignment.group and state.choices.placer == "affinity":
+        group = {labels.KEY: state.key, labels.GROUP: str(assignment.group)}
         together = {"topologyKey": key, "labelSelector": {"matchLabels": group}}
         template = _append(template, "podAffinity", _REQUIRED, together)
-    if shape.in_rack and workload.exclusive != "none":
+    if role.in_rack and workload.exclusive != "none":
         others = [
             _rule(labels.TENANT, "Exists"),
-            _rule(labels.TENANT, "NotIn", tenant(launch, replica)),
+            _rule(labels.TENANT, "NotIn", tenant(state, replica)),
         ]
         apart: Obj = {"topologyKey": key, "labelSelector": {"matchExpressions": others}}
         if workload.exclusive == "everyone":
             apart["namespaceSelector"] = {}
         else:
-            others.append(_rule(labels.KEY, "In", launch.key))
+            others.append(_rule(labels.KEY, "In", state.key))
         template = _append(template, "podAntiAffinity", _REQUIRED, apart)
     return template
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.roles import TRAINER, WORKER_ROLES, Shape
+from launcher.plan.roles import TRAINER, WORKER_ROLES, RolePlan
 from launcher.render import names
 from launcher.render.devices import device_patch
 from launcher.render.engines import (
@@ -19,7 +19,7 @@ from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, main_container
-from launcher.state.run import Gang, Launch, Replica
+from launcher.state.run import Gang, Replica, RunState
 
 RENDEZVOUS_PORT = 29500
 # torchrun's own 15 minutes would fail the attempt when one node is slow to pull its image.
@@ -37,69 +37,72 @@ _KEEP_NODE = {
 
 
 def pod_template(
-    launch: Launch, gang: Gang, replica: Replica | None, ranks: Ranks, extra: Obj, *, gated: bool
+    state: RunState, gang: Gang, replica: Replica | None, ranks: Ranks, extra: Obj, *, gated: bool
 ) -> Obj:
     """`replica` is None for all the segments of a training job; `extra` is the scheduler's part."""
-    shape = launch.shapes[replica.role if replica else TRAINER]
-    template = _role_template(launch, shape, ranks)
-    template = _with_env_everywhere(template, _env(launch, shape, gang, replica, ranks))
-    template = merge(merge(template, extra), _identity(launch, shape, gang, replica))
-    template = placed(template, launch, shape, replica)
+    role = state.roles[replica.role if replica else TRAINER]
+    template = _role_template(state, role, ranks)
+    template = _with_env_everywhere(template, _env(state, role, gang, replica, ranks))
+    template = merge(merge(template, extra), _identity(state, role, gang, replica))
+    template = placed(template, state, role, replica)
 
-    seat = (replica or launch.replicas[f"{TRAINER}-0"]).seat
-    if seat and seat.domain:
-        claim = {"name": CHANNEL, "resourceClaimTemplateName": names.domain(launch, seat.domain)}
+    assignment = (replica or state.replicas[f"{TRAINER}-0"]).assignment
+    if assignment and assignment.domain:
+        claim = {
+            "name": CHANNEL,
+            "resourceClaimTemplateName": names.domain(state, assignment.domain),
+        }
         user = {"name": CONTAINER, "resources": {"claims": [{"name": CHANNEL}]}}
         template = merge(template, {"spec": {"resourceClaims": [claim], "containers": [user]}})
-    rendering = launch.choices.rendering
+    rendering = state.choices.rendering
     if gated:
         template = merge(template, {"spec": {"schedulingGates": [{"name": labels.GATE}]}})
     elif replica is None:
-        return with_computed_segment(template, shape.pods, rendering)
-    return with_computed_rank(template, ranks, rendering, training=shape.role == TRAINER)
+        return with_computed_segment(template, role.pods, rendering)
+    return with_computed_rank(template, ranks, rendering, training=role.name == TRAINER)
 
 
-def command_words(launch: Launch, role: str) -> list[str]:
+def command_words(state: RunState, role: str) -> list[str]:
     """Rank 0's command and arguments, after the user's `args` and patches; `$(NAME)` is unexpanded.
 
     It needs no seats. Without a `command` or an engine, the image's entry point is left out.
     """
-    adds_flags = launch.choices.runtime == "dynamo"  # its operator adds the multi-node flags
+    adds_flags = state.choices.runtime == "dynamo"  # its operator adds the multi-node flags
     ranks = Ranks("$(LAUNCHER_LEADER_ADDR)", engine_flags=not adds_flags)
-    main = main_container(_role_template(launch, launch.shapes[role], ranks))
+    main = main_container(_role_template(state, state.roles[role], ranks))
     return as_rank_0([*main.get("command", ()), *main.get("args", ())])
 
 
-def _role_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+def _role_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     main = {"name": CONTAINER}
     template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
-    current = launch.choices.rendering >= 2
+    current = state.choices.rendering >= 2
     if current:
-        template = merge(template, device_patch(shape, launch.choices))
-        template = merge(template, cache_patch(launch, shape))
-    template = _with_settings(template, launch, shape, ranks)
-    template = _for_engine(shape.patched(template, leader=ranks.leader), launch, shape, ranks)
-    return with_download(template, launch, shape) if current else template
+        template = merge(template, device_patch(role, state.choices))
+        template = merge(template, cache_patch(state, role))
+    template = _with_settings(template, state, role, ranks)
+    template = _for_engine(role.patched(template, leader=ranks.leader), state, role, ranks)
+    return with_download(template, state, role) if current else template
 
 
-def _with_settings(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+def _with_settings(template: Obj, state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     """The engine's defaults, then the user's settings over them."""
-    template = merge(template, engine_template(launch, shape, ranks))
-    settings = shape.template(names.files(launch))
+    template = merge(template, engine_template(state, role, ranks))
+    settings = role.template(names.files(state))
     engine_args = main_container(template).get("args", [])
     changes: Obj = {"name": CONTAINER}
-    changes |= {k: None for k, name in _PROBES.items() if getattr(shape.settings, name) is not None}
+    changes |= {k: None for k, name in _PROBES.items() if getattr(role.settings, name) is not None}
     template = merge(merge(template, {"spec": {"containers": [changes]}}), settings)
-    changes = {"name": CONTAINER, "args": [*engine_args, *shape.settings.args] or None}
+    changes = {"name": CONTAINER, "args": [*engine_args, *role.settings.args] or None}
     return merge(template, {"spec": {"containers": [changes]}})
 
 
-def _for_engine(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
-    if not ranks.leader and getattr(launch.workload, "engine", None):
+def _for_engine(template: Obj, state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
+    if not ranks.leader and getattr(state.workload, "engine", None):
         # Only rank 0 of an engine answers probes.
         unprobed = {"name": CONTAINER, **dict.fromkeys(_PROBES)}
         template = merge(template, {"spec": {"containers": [unprobed]}})
-    return with_multinode_flags(template, launch, shape, ranks)
+    return with_multinode_flags(template, state, role, ranks)
 
 
 def _with_env_everywhere(template: Obj, env: list[Obj]) -> Obj:
@@ -111,29 +114,29 @@ def _with_env_everywhere(template: Obj, env: list[Obj]) -> Obj:
 
 
 def _env(
-    launch: Launch, shape: Shape, gang: Gang, replica: Replica | None, ranks: Ranks
+    state: RunState, role: RolePlan, gang: Gang, replica: Replica | None, ranks: Ranks
 ) -> list[Obj]:
-    training = shape.role == TRAINER
-    nodes = shape.pods * (shape.replicas if training else 1)
+    training = role.name == TRAINER
+    nodes = role.pods * (role.replicas if training else 1)
     # Without a replica, the label is put on each pod as its gate is lifted.
     label = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{labels.REPLICA}']"}}}
     index = {"value": str(replica.index)} if replica else label
     values = {
-        "LAUNCHER_ROLE": shape.role,
+        "LAUNCHER_ROLE": role.name,
         "LAUNCHER_NUM_NODES": nodes,
         "LAUNCHER_LEADER_ADDR": ranks.leader_address,
-        "LAUNCHER_GPUS_PER_NODE": shape.gpus,
+        "LAUNCHER_GPUS_PER_NODE": role.gpus,
         "LAUNCHER_ATTEMPT": (replica or gang).attempt,
         "LAUNCHER_REPLICA" if training else "LAUNCHER_SEGMENT": 0,
     }
     if training:
         values |= {
             "PET_NNODES": nodes,
-            "PET_NPROC_PER_NODE": max(shape.gpus, 1),
+            "PET_NPROC_PER_NODE": max(role.gpus, 1),
             "PET_MASTER_ADDR": ranks.leader_address,
             "PET_MASTER_PORT": RENDEZVOUS_PORT,
         }
-        if launch.choices.rendering >= 2:
+        if state.choices.rendering >= 2:
             values["PET_RDZV_CONF"] = f"timeout={_RENDEZVOUS_SECONDS}"
     return [
         *({"name": name, "value": str(value)} for name, value in values.items()),
@@ -142,14 +145,14 @@ def _env(
     ]
 
 
-def _identity(launch: Launch, shape: Shape, gang: Gang, replica: Replica | None) -> Obj:
-    own = names.run_labels(launch) | {labels.ROLE: shape.role, labels.GANG: gang.name}
-    own |= names.replica_labels(launch, replica) if replica else {labels.ATTEMPT: str(gang.attempt)}
-    annotations = {labels.SUBMITTED: f"{launch.submitted:.3f}"} if launch.submitted else {}
-    if replica and replica.seat and replica.seat.group:
-        own[labels.GROUP] = str(replica.seat.group)
-    if shape.role in WORKER_ROLES:
-        own[labels.TENANT] = tenant(launch, replica)
-        if shape.in_rack and launch.workload.exclusive == "everyone":
-            annotations[labels.EXCLUSIVE] = launch.workload.topology_key
+def _identity(state: RunState, role: RolePlan, gang: Gang, replica: Replica | None) -> Obj:
+    own = names.run_labels(state) | {labels.ROLE: role.name, labels.GANG: gang.name}
+    own |= names.replica_labels(state, replica) if replica else {labels.ATTEMPT: str(gang.attempt)}
+    annotations = {labels.SUBMITTED: f"{state.submitted:.3f}"} if state.submitted else {}
+    if replica and replica.assignment and replica.assignment.group:
+        own[labels.GROUP] = str(replica.assignment.group)
+    if role.name in WORKER_ROLES:
+        own[labels.TENANT] = tenant(state, replica)
+        if role.in_rack and state.workload.exclusive == "everyone":
+            annotations[labels.EXCLUSIVE] = state.workload.topology_key
     return {"metadata": {"labels": own, "annotations": annotations}}

@@ -10,17 +10,17 @@ from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.stack import Component, Setup
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import CapacityRequest, Launch
+from launcher.state.run import CapacityRequest, RunState
 
 IN_SIGHT = "autoscalers"
 """The option that lists the autoscalers seen at submit."""
 
 
 @dataclass(frozen=True)
-class Signal:
+class ProvisionStatus:
     """What the autoscaler makes of a request.
 
     silent: no nodes promised yet. coming: nodes are on their way. retry: this request failed, a
@@ -37,21 +37,21 @@ class Signal:
     """How many GPU pods of the request hold a node."""
 
 
-class Route(Component):
+class Provisioner(Component):
     fallback: str | None = None
     """The route to take if this one is ignored, or keeps failing without saying why."""
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        return Setup(options={IN_SIGHT: ",".join(survey.autoscalers)})
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+        return Setup(options={IN_SIGHT: ",".join(cluster.autoscalers)})
 
     @abstractmethod
-    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
+    def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         """What asks for `request.pods`. Each is created once, after those before it."""
 
     @abstractmethod
-    def signal(
-        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
-    ) -> Signal: ...
+    def status(
+        self, state: RunState, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> ProvisionStatus: ...
 
     def renewal(self, request: CapacityRequest, live: Obj) -> Obj | None:
         """The merge patch that makes a live object last until `request.deadline`, if needed."""

@@ -8,18 +8,18 @@ from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import name_of
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.roles import WORKER_ROLES, shapes_of
 from launcher.spec.workloads import AnyWorkload
 
 _LISTED = 8
 
 
-def by_name(survey: Survey, *versions: Kind) -> dict[str, Obj] | None:
+def by_name(cluster: ClusterInfo, *versions: Kind) -> dict[str, Obj] | None:
     """The objects of the first of these kinds that could be read, or None."""
     for kind in versions:
-        if kind in survey.snapshot.objects:
-            return {name_of(obj): obj for obj in survey.snapshot.all(kind)}
+        if kind in cluster.snapshot.objects:
+            return {name_of(obj): obj for obj in cluster.snapshot.all(kind)}
     return None
 
 
@@ -31,10 +31,10 @@ def pick_queue(asked: str | None, usable: Collection[str], usual: Sequence[str])
     return next((name for name in usual if name in usable), only)
 
 
-def queue_note(scheduler: str, queue: str, survey: Survey, *, checked: bool) -> str:
+def queue_note(scheduler: str, queue: str, cluster: ClusterInfo, *, checked: bool) -> str:
     if checked:
         return f"Gangs wait in {scheduler} queue {queue}."
-    reason = "there is no cluster to ask" if survey.offline else "you may not read queues"
+    reason = "there is no cluster to ask" if cluster.offline else "you may not read queues"
     return f"The check of {scheduler} queue {queue} was skipped: {reason}."
 
 
@@ -52,9 +52,9 @@ def over_limit(
     workload: AnyWorkload, choices: Choices, queue: str, limit: float | None
 ) -> tuple[Finding, ...]:
     """A refusal if the base gang needs more GPUs than `queue`, a `Kind/name`, can ever give."""
-    shapes = shapes_of(workload, choices).values()
+    roles = shapes_of(workload, choices).values()
     whole = choices.single_gang or shares_barrier(choices)
-    gpus = sum((s.replicas if whole else s.base_replicas) * s.replica_gpus for s in shapes)
+    gpus = sum((s.replicas if whole else s.min_available) * s.replica_gpus for s in roles)
     if limit is None or gpus <= limit:
         return ()
     return (
@@ -90,8 +90,8 @@ def why_launcher_places(workload: AnyWorkload, choices: Choices) -> str | None:
         return "it cannot be told to keep others out of a rack"
     if workload.kind == "Training":
         return None
-    shapes = shapes_of(workload, choices).values()
-    workers = sum(shape.replicas for shape in shapes if shape.role in WORKER_ROLES)
+    roles = shapes_of(workload, choices).values()
+    workers = sum(role.replicas for role in roles if role.name in WORKER_ROLES)
     if workers > 1 and (choices.nvlink == "rack" or workload.placement == "one-rack"):
         return "it cannot be told that several replicas share one"
     return None

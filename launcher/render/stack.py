@@ -11,9 +11,9 @@ from launcher.kube import labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, labels_of
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import Gang, Launch, Replica
+from launcher.state.run import Gang, Replica, RunState
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Ranks:
 class GangView:
     """A gang being rendered."""
 
-    launch: Launch
+    state: RunState
     gang: Gang
     members: Sequence[Replica]
     """All its replicas. Only those that `has_pods` get objects."""
@@ -71,10 +71,10 @@ class Component(ABC):
     reads: tuple[Kind, ...] = ()
     """Listed once, where served and allowed, for `configure`."""
 
-    def installed(self, survey: Survey) -> bool:
-        return not self.requires or any(kind in survey.served for kind in self.requires)
+    def installed(self, cluster: ClusterInfo) -> bool:
+        return not self.requires or any(kind in cluster.served for kind in self.requires)
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
         """Check that the workload can run this way. `choices` holds all that is settled so far."""
         return Setup()
 
@@ -106,11 +106,11 @@ class Runtime(Component):
         `release_patch`. One that is no longer returned is deleted.
         """
 
-    def gates(self, launch: Launch) -> bool:
+    def gates(self, state: RunState) -> bool:
         """Whether pods are created behind launcher's gate. If not, they are created at release."""
         return False
 
-    def whole_gangs(self, launch: Launch) -> bool:
+    def whole_gangs(self, state: RunState) -> bool:
         """Whether one object holds a whole gang, so that its replicas can only restart together."""
         return False
 
@@ -122,16 +122,16 @@ class Runtime(Component):
         """What selects rank 0 of each replica."""
         return {labels.POD_INDEX: "0"}
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
+    def rank(self, state: RunState, pod: Obj) -> int:
         """A pod's rank in its replica, or in the whole training job."""
         known = annotations_of(pod) | labels_of(pod)
         return int(known.get(labels.JOB_INDEX) or known.get(labels.POD_INDEX) or 0)
 
-    def replica_index(self, launch: Launch, pod: Obj) -> int:
+    def replica_index(self, state: RunState, pod: Obj) -> int:
         own = labels_of(pod)
         if labels.REPLICA in own:
             return int(own[labels.REPLICA])
-        return self.rank(launch, pod) // launch.shapes[own[labels.ROLE]].pods
+        return self.rank(state, pod) // state.roles[own[labels.ROLE]].pods
 
 
 class Scheduler(Component):
@@ -141,14 +141,14 @@ class Scheduler(Component):
     """A gang with no pod bound may be waiting its turn, so it is never taken back."""
     allows_owner = True
     """False where giving a workload an owner changes how its pods are grouped."""
-    fixes_seats = False
+    fixes_placement = False
     """It admits a gang's placement once, so a replica can change seats only with its whole gang."""
 
-    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
         """Whether `auto` may pick it. Its CRDs alone prove nothing: others install them too."""
         return True
 
-    def places_by_index(self, launch: Launch) -> bool:
+    def places_by_index(self, state: RunState) -> bool:
         """Whether it cuts one Job into segments itself, so that the pods need no gate of ours."""
         return False
 

@@ -14,32 +14,34 @@ from launcher.render.engines.transfer import (
     shares_domains,
     transport_env,
 )
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 from launcher.status import WARNING
 from launcher.words import some
 
 
-def traffic_notes(launch: Launch) -> tuple[str, ...]:
+def traffic_notes(state: RunState) -> tuple[str, ...]:
     """Goes by the seats that the replicas have now."""
-    if launch.choices.rendering < 2 or launch.outcome:
+    if state.choices.rendering < 2 or state.outcome:
         return ()
-    shapes = launch.shapes
-    transfers = all(r in shapes and shapes[r].gpus and shapes[r].replicas for r in SIDES)
-    notes = list(_kv_notes(launch)) if transfers else []
-    groups = {r.seat.group for r in launch.replicas.values() if r.seat and r.seat.group}
+    roles = state.roles
+    transfers = all(r in roles and roles[r].gpus and roles[r].replicas for r in SIDES)
+    notes = list(_kv_notes(state)) if transfers else []
+    groups = {
+        r.assignment.group for r in state.replicas.values() if r.assignment and r.assignment.group
+    }
     off_nvlink = [
-        shape
-        for shape in shapes.values()
-        if (notes and shape.role in SIDES)
-        or (spans_nodes(shape) and not shape.claims)
-        or (spans_nodes(shape) and shape.role == TRAINER and len(groups) > 1)
+        role
+        for role in roles.values()
+        if (notes and role.name in SIDES)
+        or (spans_nodes(role) and not role.claims_channel)
+        or (spans_nodes(role) and role.name == TRAINER and len(groups) > 1)
     ]
-    if bare := [shape.role for shape in off_nvlink if not may_have_rdma(shape)]:
+    if bare := [role.name for role in off_nvlink if not may_have_rdma(role)]:
         notes.append(
             f"{WARNING}No RDMA device is requested for {some(bare)}, so what leaves NVLink goes "
             'over TCP, which is far slower. Add your site\'s, such as resources={"rdma/ib": 1}.'
         )
-    if NO_IPC_LOCK in launch.choices.options and any(map(asks_for_rdma, shapes.values())):
+    if NO_IPC_LOCK in state.choices.options and any(map(asks_for_rdma, roles.values())):
         notes.append(
             f"{WARNING}The namespace refuses the IPC_LOCK capability, so the pods go without it. "
             "RDMA then needs nodes whose containers have no limit on locked memory."
@@ -47,22 +49,22 @@ def traffic_notes(launch: Launch) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _kv_notes(launch: Launch) -> Iterator[str]:
+def _kv_notes(state: RunState) -> Iterator[str]:
     """Nothing where every transfer stays on NVLink."""
-    if not launch.choices.racked:
+    if not state.choices.racked:
         yield "KV transfer goes over the network, as the nodes have no NVLink racks."
         return
-    if not shares_domains(launch):
-        yield f"{WARNING}No KV transfer between nodes will be on NVLink: {_why_no_domain(launch)}"
+    if not shares_domains(state):
+        yield f"{WARNING}No KV transfer between nodes will be on NVLink: {_why_no_domain(state)}"
         return
     members: dict[int, dict[str, list[str]]] = {}
-    for replica in launch.replicas.values():
+    for replica in state.replicas.values():
         if replica.domain:
             members.setdefault(replica.domain, {}).setdefault(replica.role, []).append(replica.name)
     if {role for roles in members.values() for role in roles} != set(SIDES):
         return  # the rest are yet to be seated
-    engine, prefill = getattr(launch.workload, "engine", None), launch.shapes["prefill"]
-    ucx = (transport_env(launch, prefill) | prefill.settings.env).get(UCX_NVLINK)
+    engine, prefill = getattr(state.workload, "engine", None), state.roles["prefill"]
+    ucx = (transport_env(state, prefill) | prefill.settings.env).get(UCX_NVLINK)
     strict = bool(engine) and prefill.settings.env.get(ENFORCEMENT) == "required"
     lone = [roles for roles in members.values() if len(roles) == 1]
     if lone:
@@ -74,7 +76,7 @@ def _kv_notes(launch: Launch) -> Iterator[str]:
         )
         failing = strict and any("prefill" in roles for roles in lone)
         fails = f" With {ENFORCEMENT}=required, those requests fail." if failing else ""
-        yield f"{WARNING}{what}.{fails} {_how_to_share(launch)}"
+        yield f"{WARNING}{what}.{fails} {_how_to_share(state)}"
     elif len(members) > 1 and not engine:
         yield "KV transfer stays on NVLink only if your router pairs workers of one rack."
     elif len(members) > 1 and not strict:
@@ -92,15 +94,15 @@ def _kv_notes(launch: Launch) -> Iterator[str]:
         yield f"{WARNING}TensorRT-LLM can hang between racks unless `env` has {UCX_NVLINK}=n."
 
 
-def _why_no_domain(launch: Launch) -> str:
-    workload, node_gpus = launch.workload, launch.choices.node_gpus
+def _why_no_domain(state: RunState) -> str:
+    workload, node_gpus = state.workload, state.choices.node_gpus
     if workload.nvlink in ("replica", "none"):
         return (
             f'nvlink="{workload.nvlink}" gives prefill and decode no domain in common. '
             'Use nvlink="rack".'
         )
-    shapes = [launch.shapes[role] for role in SIDES]
-    if small := [shape.role for shape in shapes if shape.pods == 1 and shape.gpus < node_gpus]:
+    roles = [state.roles[role_name] for role_name in SIDES]
+    if small := [role.name for role in roles if role.pods == 1 and role.gpus < node_gpus]:
         return (
             f"the pods of {some(small)} share nodes, and so join no ComputeDomain. "
             f"Replicas of whole nodes ({node_gpus} GPUs) can join one."
@@ -108,11 +110,11 @@ def _why_no_domain(launch: Launch) -> str:
     return "the run has no ComputeDomain."
 
 
-def _how_to_share(launch: Launch) -> str:
-    if launch.workload.exclusive != "none":
-        return f'exclusive="{launch.workload.exclusive}" keeps them apart.'
-    nodes = launch.pod_count(r for r in launch.replicas.values() if r.role in SIDES)
-    size = max(launch.choices.rack_size, Choices.rack_size)  # a rack may have trays out
+def _how_to_share(state: RunState) -> str:
+    if state.workload.exclusive != "none":
+        return f'exclusive="{state.workload.exclusive}" keeps them apart.'
+    nodes = state.pod_count(r for r in state.replicas.values() if r.role in SIDES)
+    size = max(state.choices.rack_size, Choices.rack_size)  # a rack may have trays out
     if nodes <= size:
         return f'placement="one-rack" keeps them together, in a rack with room for {nodes} nodes.'
     return f"Choose sizes and counts that let each rack of {size} nodes hold both."

@@ -12,7 +12,7 @@ from typing import Self
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Mirror, trimmed
+from launcher.cluster.informer import Informer, trimmed
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import digest
@@ -51,8 +51,8 @@ class Feed:
     def stop(self) -> None:
         self._mirror.stop()
 
-    def _new_mirror(self) -> Mirror[Obj]:
-        return Mirror(self._api, self._kind, keep=trimmed, on_change=self._changed)
+    def _new_mirror(self) -> Informer[Obj]:
+        return Informer(self._api, self._kind, keep=trimmed, on_change=self._changed)
 
     def _changed(self, key: str, old: Obj | None, new: Obj | None) -> None:
         for listener in tuple(self.listeners):

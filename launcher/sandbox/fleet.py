@@ -10,7 +10,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import Node
 from launcher.kube.objects import annotations_of, dig, labels_of, name_of
-from launcher.kube.pods import Occupant, node_of
+from launcher.kube.pods import PodInfo, node_of
 from launcher.kube.resources import GPU
 from launcher.sandbox import hardware
 from launcher.sandbox.cleanup import collect_orphans, delete_all, force_delete
@@ -131,7 +131,7 @@ class Fleet:
         name given to `add_nodes` also serves as `rack`.
         """
         members = {name_of(node): Node.parse(node) for node in self._nodes(rack)}
-        occupants = filter(None, map(Occupant.parse, self._bound_pods()))
+        occupants = filter(None, map(PodInfo.parse, self._bound_pods()))
         taken = {occupant.node for occupant in occupants if occupant.gpus}
         free = [name for name in members if name not in taken]
         if nodes is None:

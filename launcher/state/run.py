@@ -12,19 +12,19 @@ from typing import Literal
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.plan.choices import Choices
-from launcher.plan.roles import Shape, shapes_of
+from launcher.plan.roles import RolePlan, shapes_of
 from launcher.spec.workloads import AnyWorkload
 
 BASE = "base"
 
-Stage = Literal["waiting", "seated", "held", "released"]
+Stage = Literal["waiting", "assigned", "gated", "released"]
 """waiting: no rack. seated: rack and domain, no pods. held: gated pods. released: free to bind."""
 
 Outcome = Literal["Succeeded", "Failed", "Stopped", "Deleting"]
 
 
 @dataclass(frozen=True)
-class Seat:
+class Assignment:
     rack: str | None = None
     """None where launcher does not pick it, and for pods that can run anywhere."""
     group: int | None = None
@@ -42,7 +42,7 @@ class Replica:
     attempt: int = 0
     """Part of its objects' names: a new attempt means new pods."""
     stage: Stage = "waiting"
-    seat: Seat | None = None
+    assignment: Assignment | None = None
     since: float = 0.0
     """When it entered this stage."""
     served: float = 0.0
@@ -54,15 +54,15 @@ class Replica:
 
     @property
     def rack(self) -> str | None:
-        return self.seat.rack if self.seat else None
+        return self.assignment.rack if self.assignment else None
 
     @property
     def domain(self) -> int | None:
-        return self.seat.domain if self.seat else None
+        return self.assignment.domain if self.assignment else None
 
     @property
     def has_pods(self) -> bool:
-        return self.stage in ("held", "released")
+        return self.stage in ("gated", "released")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Gang:
 class CapacityRequest:
     """Nodes being asked of an autoscaler."""
 
-    route: str
+    provisioner: str
     attempt: int = 0
     """Part of its objects' names."""
     failures: int = 0
@@ -121,7 +121,7 @@ class CapacityRequest:
 
 
 @dataclass
-class Launch:
+class RunState:
     namespace: str
     name: str
     workload: AnyWorkload
@@ -151,16 +151,16 @@ class Launch:
     findings: tuple[Finding, ...] = ()
     """Why it ended, or why its last driver left."""
     timeline: tuple[tuple[float, str], ...] = ()
-    shapes: dict[str, Shape] = field(default_factory=dict, compare=False, repr=False)
+    roles: dict[str, RolePlan] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.shapes = self.shapes or shapes_of(self.workload, self.choices)
+        self.roles = self.roles or shapes_of(self.workload, self.choices)
 
     @property
     def key(self) -> str:
         return labels.run_key(self.namespace, self.name)
 
-    def copy(self) -> Launch:
+    def copy(self) -> RunState:
         return replace(
             self, replicas=dict(self.replicas), gangs=dict(self.gangs), domains=dict(self.domains)
         )
@@ -173,7 +173,7 @@ class Launch:
         return members
 
     def pod_count(self, replicas: Iterable[Replica]) -> int:
-        return sum(self.shapes[replica.role].pods for replica in replicas)
+        return sum(self.roles[replica.role].pods for replica in replicas)
 
     def put(self, *parts: Replica | Gang) -> None:
         for part in parts:
@@ -186,15 +186,15 @@ class Launch:
         self.counter += 1
         return self.counter
 
-    def enrol(self) -> None:
+    def sync_replicas(self) -> None:
         """Make the replicas and gangs those that the shapes call for, keeping what exists."""
         old_replicas, old_gangs = self.replicas, self.gangs
         self.replicas, self.gangs = {}, {}
         self.put(old_gangs.get(BASE, Gang(BASE, self.first_attempt)))
         # Roles take turns, so that each batch of scaled gangs has about the overall mix.
-        turns = [(i / s.replicas, s, i) for s in self.shapes.values() for i in range(s.replicas)]
-        for _, shape, index in sorted(turns, key=lambda t: (t[2] >= t[1].base_replicas, t[0])):
-            name = f"{shape.role}-{index}"
-            gang = BASE if index < shape.base_replicas else name
-            replica = old_replicas.get(name, Replica(shape.role, index, gang, self.first_attempt))
+        turns = [(i / s.replicas, s, i) for s in self.roles.values() for i in range(s.replicas)]
+        for _, role, index in sorted(turns, key=lambda t: (t[2] >= t[1].min_available, t[0])):
+            name = f"{role.name}-{index}"
+            gang = BASE if index < role.min_available else name
+            replica = old_replicas.get(name, Replica(role.name, index, gang, self.first_attempt))
             self.put(replica, old_gangs.get(replica.gang, Gang(replica.gang, self.first_attempt)))

@@ -63,8 +63,8 @@ REPLICA = {
     "index": Key("index"),
     "gang": Key("gang", "base"),
     "attempt": Key("attempt", 0),
-    "stage": Key("stage", "waiting"),
-    "seat": Key("seat", None, ASSIGNMENT),
+    "stage": Key("stage", "waiting", spelling={"assigned": "seated", "gated": "held"}),
+    "seat": Key("assignment", None, ASSIGNMENT),
     "since": Key("since", 0.0),
     "served": Key("served", 0.0),
 }
@@ -83,7 +83,7 @@ GANG = {
     "why": Key("why", None, FINDING),
 }
 CAPACITY = {
-    "route": Key("route"),
+    "route": Key("provisioner"),
     "attempt": Key("attempt", 0),
     "failures": Key("failures", 0),
     "setbacks": Key("setbacks", 0),

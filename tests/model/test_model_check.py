@@ -11,7 +11,7 @@ import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, load
 from launcher.model import check_model
-from launcher.placement.hardware import survey_of
+from launcher.placement.hardware import described_cluster
 from launcher.reconcile.prepare import prepare
 from tests.model import configs as c
 
@@ -52,7 +52,7 @@ def service(tmp_path):
 
 def verdict(workload, *memory, node_gpus=4):
     """`refused: ...`, or the notes. `memory` labels the fleet's nodes in turn."""
-    survey = survey_of(Fleet(racks=4, gpus_per_node=node_gpus), "team", workload)
+    survey = described_cluster(Fleet(racks=4, gpus_per_node=node_gpus), "team", workload)
     nodes = {
         name: replace(
             node, labels={**node.labels, "nvidia.com/gpu.memory": memory[n % len(memory)]}

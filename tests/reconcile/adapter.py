@@ -15,9 +15,9 @@ from launcher.driver import record
 from launcher.driver.store import managed_kinds
 from launcher.kube import kinds
 from launcher.kube.nodes import Node
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.cluster_info import Driver, Survey
+from launcher.plan.cluster_info import ClusterInfo, DraDriver
 from launcher.reconcile import changes, decide, report, unattended
 from launcher.reconcile.capacity.requests import capacity_objects
 from launcher.reconcile.converge import Renders, converge
@@ -105,7 +105,7 @@ def supersede(stored, cluster, workload, now):
     """A restart, or a submit with --replace."""
     new = _prepare(workload, cluster)[0]
     new = replace(new, revision="new", submitted=now, started=now)
-    return Result(_encode(changes.succeeding(_decode(stored), new)))
+    return Result(_encode(changes.next_revision(_decode(stored), new)))
 
 
 def difference(old, new):
@@ -152,11 +152,11 @@ def _step(decider, stored, cluster, now, findings):
 
 
 def _prepare(workload, cluster):
-    survey = Survey(
+    survey = ClusterInfo(
         _snapshot(cluster),
         served=[kinds.Kind(*kind) for kind in cluster.served],
         forbidden=[kinds.Kind(*kind) for kind in cluster.forbidden],
-        driver=cluster.domain_mode and Driver(cluster.domain_mode, "the test says so"),
+        driver=cluster.domain_mode and DraDriver(cluster.domain_mode, "the test says so"),
         autoscalers=cluster.autoscalers,
     )
     return prepare(from_document(workload), NAME, survey)
@@ -184,7 +184,7 @@ def _snapshot(cluster):
         run = pod["metadata"]["labels"].get("rack-launcher/run")
         return (pod["metadata"]["namespace"], run) == (NAMESPACE, NAME)
 
-    others = [other for pod in pods if not is_ours(pod) and (other := Occupant.parse(pod))]
+    others = [other for pod in pods if not is_ours(pod) and (other := PodInfo.parse(pod))]
     by_name = {node["metadata"]["name"]: Node.parse(node) for node in nodes}
     return Snapshot(
         namespace=NAMESPACE,

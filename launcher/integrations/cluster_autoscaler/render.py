@@ -9,32 +9,32 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, parse_time, ref_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.placeholder import request_labels, request_name, stand_in
-from launcher.render.provisioner import Route, Signal
-from launcher.state.run import CapacityRequest, Launch
+from launcher.render.provisioner import Provisioner, ProvisionStatus
+from launcher.state.run import CapacityRequest, RunState
 
 CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 
 
-class ProvisioningRequests(Route):
+class ProvisioningRequests(Provisioner):
     name = "provisioning-request"
     requires = (kinds.PROVISIONING_REQUEST,)
     fallback = "placeholders"
 
-    def installed(self, survey: Survey) -> bool:
-        return super().installed(survey) and survey.autoscalers != ("karpenter",)
+    def installed(self, cluster: ClusterInfo) -> bool:
+        return super().installed(cluster) and cluster.autoscalers != ("karpenter",)
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return kinds.POD_TEMPLATE, kinds.PROVISIONING_REQUEST, kinds.JOB
 
-    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
-        named = {role: request_name(launch, request, role) for role in request.pods}
+    def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
+        named = {role: request_name(state, request, role) for role in request.pods}
         templates = [
             kinds.POD_TEMPLATE.new(
                 name,
                 metadata={"labels": request_labels(request)},
-                template=stand_in(launch, request, role),
+                template=stand_in(state, request, role),
             )
             for role, name in named.items()
         ]
@@ -46,31 +46,31 @@ class ProvisioningRequests(Route):
         return [
             *templates,
             kinds.PROVISIONING_REQUEST.new(
-                request_name(launch, request),
+                request_name(state, request),
                 metadata={"labels": request_labels(request)},
                 spec={"provisioningClassName": CLASS, "podSets": pod_sets},
             ),
         ]
 
-    def signal(
-        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
-    ) -> Signal:
-        live = snapshot.find(kinds.PROVISIONING_REQUEST, request_name(launch, request))
+    def status(
+        self, state: RunState, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> ProvisionStatus:
+        live = snapshot.find(kinds.PROVISIONING_REQUEST, request_name(state, request))
         if live is None:
-            return Signal("silent")
+            return ProvisionStatus("silent")
         if not dig(live, "status", "conditions"):
             # The CRD alone does nothing: the autoscaler needs a flag that is off by default.
-            patience = launch.workload.timing.gang_grace
-            return Signal("ignored" if now >= request.asked + patience else "silent")
+            patience = state.workload.timing.gang_grace
+            return ProvisionStatus("ignored" if now >= request.asked + patience else "silent")
         count = sum(request.pods.values())
         provisioned = condition(live, "Provisioned")
         for kind in ("Failed", "CapacityRevoked"):
             if holds(live, kind):
-                return Signal("retry", _not_found(live, condition(live, kind), count))
+                return ProvisionStatus("retry", _not_found(live, condition(live, kind), count))
         if provisioned.get("status") == "False":
-            return Signal("retry", _not_found(live, provisioned, count))
+            return ProvisionStatus("retry", _not_found(live, provisioned, count))
         if provisioned.get("status") != "True":
-            return Signal("silent")
+            return ProvisionStatus("silent")
         # This says that the cloud took the order. An expired booking cancels no node.
         coming = Finding(
             "nodes-coming",
@@ -79,7 +79,7 @@ class ProvisioningRequests(Route):
             True,
             (_evidence(live, provisioned),),
         )
-        return Signal("coming", coming, parse_time(provisioned.get("lastTransitionTime")))
+        return ProvisionStatus("coming", coming, parse_time(provisioned.get("lastTransitionTime")))
 
 
 def _not_found(live: Obj, said: Obj, count: int) -> Finding:

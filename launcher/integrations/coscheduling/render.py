@@ -7,7 +7,7 @@ import math
 from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Kind, Obj
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
 from launcher.spec.workloads import AnyWorkload
@@ -20,12 +20,12 @@ class Coscheduling(Scheduler):
     name = "coscheduling"
     requires = (COSCHEDULING_GROUP,)
 
-    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
         # Nothing in the API tells which scheduler has the plugin, and pods sent to a name that
         # nobody serves wait in silence.
         return workload.scheduler_name is not None
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
         return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(workload)}.",))
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
@@ -33,17 +33,17 @@ class Coscheduling(Scheduler):
 
     def gang_objects(self, view: GangView) -> list[Obj]:
         spec = {
-            "minMember": view.launch.pod_count(view.members),
+            "minMember": view.state.pod_count(view.members),
             # The chart's 10 seconds are too few for a large gang to find all its nodes.
-            "scheduleTimeoutSeconds": max(math.ceil(view.launch.workload.timing.gang_grace), 60),
+            "scheduleTimeoutSeconds": max(math.ceil(view.state.workload.timing.gang_grace), 60),
         }
-        return [COSCHEDULING_GROUP.new(names.of_gang(view.launch, view.gang), spec=spec)]
+        return [COSCHEDULING_GROUP.new(names.of_gang(view.state, view.gang), spec=spec)]
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
-        group = names.of_gang(view.launch, view.gang)
+        group = names.of_gang(view.state, view.gang)
         return {
             "metadata": {"labels": {COSCHEDULING_GROUP_LABEL: group}},
-            "spec": {"schedulerName": _scheduler_name(view.launch.workload)},
+            "spec": {"schedulerName": _scheduler_name(view.state.workload)},
         }
 
 

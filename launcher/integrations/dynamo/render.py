@@ -18,14 +18,14 @@ from launcher.kube.objects import dig, labels_of, merge
 from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.resources import GPU
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
-from launcher.plan.roles import Shape, shapes_of
+from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.roles import RolePlan, shapes_of
 from launcher.render import names
 from launcher.render import operators as common
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
 from launcher.spec.workloads import AnyWorkload, Disaggregated
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 _API = "dynamo.version"
 MAX_COMPONENTS = 25
@@ -43,15 +43,15 @@ class Dynamo(Runtime):
     launches_mpi = True
     brings_discovery = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
         assert isinstance(workload, Disaggregated)
-        kind = DYNAMO_BETA if survey.offline or DYNAMO_BETA in survey.served else DYNAMO_ALPHA
-        shapes = [s for s in shapes_of(workload, choices).values() if s.role in workload.roles]
+        kind = DYNAMO_BETA if cluster.offline or DYNAMO_BETA in cluster.served else DYNAMO_ALPHA
+        roles = [s for s in shapes_of(workload, choices).values() if s.name in workload.roles]
         notes = [
             f"One DynamoGraphDeployment ({kind.api_version}) holds the run, so every replica is "
             "in the base gang."
         ]
-        if unversioned := [shape.role for shape in shapes if not _has_version(shape)]:
+        if unversioned := [role.name for role in roles if not _has_version(role)]:
             notes.append(
                 f"The image of {unversioned[0]} has no tag like 1.2.3, which newer Dynamo "
                 "operators refuse unless you set "
@@ -61,7 +61,7 @@ class Dynamo(Runtime):
             options={_API: kind.api_version},
             notes=tuple(notes),
             single_gang=True,
-            refusals=(*_refusals(workload, shapes, survey), *grove.pod_spec_refusals(shapes)),
+            refusals=(*_refusals(workload, roles, cluster), *grove.pod_spec_refusals(roles)),
         )
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
@@ -70,23 +70,23 @@ class Dynamo(Runtime):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return operators.POD_CLIQUE_SET, *grove.CHILDREN
 
-    def whole_gangs(self, launch: Launch) -> bool:
+    def whole_gangs(self, state: RunState) -> bool:
         return True
 
     def objects(self, view: GangView) -> list[Obj]:
-        launch = view.launch
-        assert isinstance(launch.workload, Disaggregated)
+        state = view.state
+        assert isinstance(state.workload, Disaggregated)
         if not all(replica.has_pods for replica in view.members):
             return []
         # Past this the operator would shorten the name itself, and the leaders' addresses with it.
-        limit = operators.GROVE_NAME_LIMIT - max(_name_cost(launch, r) for r in view.members)
-        name, kind = names.of_gang(launch, view.gang, limit), _kind(launch.choices)
+        limit = operators.GROVE_NAME_LIMIT - max(_name_cost(state, r) for r in view.members)
+        name, kind = names.of_gang(state, view.gang, limit), _kind(state.choices)
         components = [_component(view, name, replica) for replica in view.members]
-        spec: Obj = {"backendFramework": launch.workload.engine}
+        spec: Obj = {"backendFramework": state.workload.engine}
         if kind == DYNAMO_BETA:
             spec["components"] = components
-            if launch.workload.priority_class:
-                spec["priorityClassName"] = launch.workload.priority_class
+            if state.workload.priority_class:
+                spec["priorityClassName"] = state.workload.priority_class
         else:
             spec["services"] = {c["name"]: _alpha_service(c) for c in components}
         return [kind.new(name, spec=spec)]
@@ -94,7 +94,7 @@ class Dynamo(Runtime):
     def leader_labels(self) -> dict[str, str]:
         return {}  # the endpoint is the frontend, whose replicas are one pod each
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
+    def rank(self, state: RunState, pod: Obj) -> int:
         is_worker = labels_of(pod).get(operators.GROVE_CLIQUE, "").endswith("-wkr")
         return grove.index_in_clique(pod) + 1 if is_worker else 0
 
@@ -103,70 +103,72 @@ def _kind(choices: Choices) -> Kind:
     return DYNAMO_ALPHA if choices.options.get(_API) == DYNAMO_ALPHA.api_version else DYNAMO_BETA
 
 
-def _has_version(shape: Shape) -> bool:
-    template = shape.patched(shape.template(), leader=True)
+def _has_version(role: RolePlan) -> bool:
+    template = role.patched(role.template(), leader=True)
     tagged = _VERSIONED_IMAGE.search(main_container(template).get("image", ""))
     return bool(tagged or dig(template, "metadata", "annotations", VERSION_ANNOTATION))
 
 
-def _refusals(workload: Disaggregated, shapes: list[Shape], survey: Survey) -> Iterator[Finding]:
+def _refusals(
+    workload: Disaggregated, roles: list[RolePlan], cluster: ClusterInfo
+) -> Iterator[Finding]:
     elsewhere = 'use runtime="grove", "lws" or "native".'
     if not workload.engine:
         yield common.unsupported(
             "Dynamo's operator runs only Dynamo's engines, and the workload names none.",
             f"Set `engine`, or {elsewhere}",
         )
-    if not survey.offline and operators.POD_CLIQUE_SET not in survey.served:
+    if not cluster.offline and operators.POD_CLIQUE_SET not in cluster.served:
         yield common.unsupported(
             "launcher supports Dynamo's operator only on Grove, which this cluster does not have.",
             'Have Grove installed, or use runtime="lws" or "native".',
         )
-    if (replicas := sum(shape.replicas for shape in shapes)) > MAX_COMPONENTS:
+    if (replicas := sum(role.replicas for role in roles)) > MAX_COMPONENTS:
         yield common.unsupported(
             f"Each of the {replicas} replicas would be a component, and a DynamoGraphDeployment "
             f"takes {MAX_COMPONENTS}.",
             f"Split the run, or {elsewhere}",
         )
-    accounts = {spec.get("serviceAccountName") for shape in shapes for spec in shape.pod_specs}
+    accounts = {spec.get("serviceAccountName") for role in roles for spec in role.pod_specs}
     if workload.name and workload.name in accounts:
         yield common.unsupported(
             f"Grove would take over the service account {workload.name}, as it has the run's name.",
             "Give the workload another name.",
         )
-    for shape in (shape for shape in shapes if shape.pods > 1):
-        if shape.role == "frontend" or "frontend" not in workload.roles:
+    for role in (role for role in roles if role.pods > 1):
+        if role.name == "frontend" or "frontend" not in workload.roles:
             yield common.unsupported(
                 "Under Dynamo's operator, replicas of several nodes are reached through a "
                 "frontend of one node.",
                 f"Give the workload such a frontend, or {elsewhere}",
             )
-        if len(shape.pod_specs) > 1 or (shape.spec and shape.spec.leader_patch):
+        if len(role.pod_specs) > 1 or (role.spec and role.spec.leader_patch):
             yield common.unsupported(
-                f"Dynamo's operator makes all pods of {shape.role} from one template, so "
+                f"Dynamo's operator makes all pods of {role.name} from one template, so "
                 "`leader_patch` cannot apply.",
                 f"Take it out, or {elsewhere}",
             )
-        if _RANK in json.dumps([shape.pod_specs, shape.settings.files]):
+        if _RANK in json.dumps([role.pod_specs, role.settings.files]):
             yield common.unsupported(
-                f"{shape.role} uses {_RANK}, but Dynamo's operator gives a rank only to the "
+                f"{role.name} uses {_RANK}, but Dynamo's operator gives a rank only to the "
                 "engine's own flags.",
                 f"Leave the multi-node flags to the operator, or {elsewhere}",
             )
 
 
-def _component_name(launch: Launch, replica: Replica) -> str:
-    return replica.role if launch.shapes[replica.role].replicas == 1 else replica.name
+def _component_name(state: RunState, replica: Replica) -> str:
+    return replica.role if state.roles[replica.role].replicas == 1 else replica.name
 
 
-def _name_cost(launch: Launch, replica: Replica) -> int:
+def _name_cost(state: RunState, replica: Replica) -> int:
     """A replica of several nodes becomes the group `NAME` with the cliques `NAME-ldr`, `-wkr`."""
-    name = _component_name(launch, replica)
-    return len(f"{name}{name}-ldr" if launch.shapes[replica.role].pods > 1 else name)
+    name = _component_name(state, replica)
+    return len(f"{name}{name}-ldr" if state.roles[replica.role].pods > 1 else name)
 
 
 def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
-    name = _component_name(view.launch, replica)
-    nodes = view.launch.shapes[replica.role].pods
+    name = _component_name(view.state, replica)
+    nodes = view.state.roles[replica.role].pods
     clique = f"{name}-0-{name}-ldr" if nodes > 1 else name
     address = f"{deployment}-0-{clique}-0.{deployment}-0"
     template = view.template(replica, Ranks(address, engine_flags=False))

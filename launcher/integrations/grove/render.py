@@ -13,13 +13,13 @@ from launcher.kube import operators
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.operators import POD_CLIQUE_SET
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
-from launcher.plan.roles import Shape, shapes_of
+from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.roles import RolePlan, shapes_of
 from launcher.render import names
 from launcher.render import operators as common
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 CHILDREN = (operators.POD_CLIQUE, operators.POD_GANG)
 
@@ -35,15 +35,15 @@ class Grove(Runtime):
     requires = (POD_CLIQUE_SET,)
     heals = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
         # Pods carry their index as a label from alpha.8 on; this kind came in alpha.9.
-        indexed = survey.offline or operators.TOPOLOGY_BINDING in survey.served
+        indexed = cluster.offline or operators.TOPOLOGY_BINDING in cluster.served
         single_gang = choices.barrier and choices.nvlink == "rack"
-        shapes = shapes_of(workload, choices).values()
-        refusals = list(pod_spec_refusals(shapes))
+        roles = shapes_of(workload, choices).values()
+        refusals = list(pod_spec_refusals(roles))
         cliques = sum(
-            len(_runs(workload, s, indexed)) * (s.replicas if single_gang else s.base_replicas)
-            for s in shapes
+            len(_runs(workload, s, indexed)) * (s.replicas if single_gang else s.min_available)
+            for s in roles
         )
         if cliques > _MAX_CLIQUES:
             refusals.append(
@@ -70,34 +70,34 @@ class Grove(Runtime):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return CHILDREN
 
-    def whole_gangs(self, launch: Launch) -> bool:
+    def whole_gangs(self, state: RunState) -> bool:
         return True
 
     def objects(self, view: GangView) -> list[Obj]:
-        launch, gang = view.launch, view.gang
+        state, gang = view.state, view.gang
         if not all(replica.has_pods for replica in view.members):
             return []
-        indexed = _INDEX_LABEL in launch.choices.options
+        indexed = _INDEX_LABEL in state.choices.options
         parts = [
             (replica, ranks)
             for replica in view.members
-            for ranks in _runs(launch.workload, launch.shapes[replica.role], indexed)
+            for ranks in _runs(state.workload, state.roles[replica.role], indexed)
         ]
         longest = max(len(_clique_name(replica, ranks.start)) for replica, ranks in parts)
         # Never the run's bare name: Grove takes over the ServiceAccount that has the set's name.
         suffix = f"{gang.name}-r{gang.attempt}" if gang.attempt else gang.name
-        name = names.fit(launch.name, suffix, operators.GROVE_NAME_LIMIT - longest)
+        name = names.fit(state.name, suffix, operators.GROVE_NAME_LIMIT - longest)
         cliques = [_clique(view, name, replica, ranks) for replica, ranks in parts]
         template: Obj = {"cliques": cliques}
         first = cliques[0]["spec"]["podSpec"]
-        if priority := launch.workload.priority_class or first.get("priorityClassName"):
+        if priority := state.workload.priority_class or first.get("priorityClassName"):
             template["priorityClassName"] = priority
         return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
 
     def leader_labels(self) -> dict[str, str]:
         return {common.FIRST_RANK: "0"}
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
+    def rank(self, state: RunState, pod: Obj) -> int:
         return common.first_rank(pod) + index_in_clique(pod)
 
 
@@ -107,24 +107,24 @@ def index_in_clique(pod: Obj) -> int:
     return int(index) if index.isdecimal() else 0
 
 
-def pod_spec_refusals(shapes: Iterable[Shape]) -> Iterator[Finding]:
+def pod_spec_refusals(roles: Iterable[RolePlan]) -> Iterator[Finding]:
     for field, fate in (
         ("schedulingGates", "discards"),
         ("topologySpreadConstraints", "refuses"),
         ("nodeName", "refuses"),
     ):
-        for role in common.roles_that_set(field, shapes):
+        for role in common.roles_that_set(field, roles):
             yield common.unsupported(
                 f"Grove {fate} `{field}`, which the pod patch of {role} sets.",
                 'Take it out, or use runtime="lws" or "native".',
             )
 
 
-def _runs(workload: AnyWorkload, shape: Shape, indexed: bool) -> list[range]:
+def _runs(workload: AnyWorkload, role: RolePlan, indexed: bool) -> list[range]:
     """The ranks of each clique. Workers share one where they can work out their own rank."""
-    if shape.pods > 2 and indexed and common.has_command(workload, shape):
-        return [range(1), range(1, shape.pods)]
-    return [range(rank, rank + 1) for rank in range(shape.pods)]
+    if role.pods > 2 and indexed and common.has_command(workload, role):
+        return [range(1), range(1, role.pods)]
+    return [range(rank, rank + 1) for rank in range(role.pods)]
 
 
 def _clique_name(replica: Replica, first: int) -> str:

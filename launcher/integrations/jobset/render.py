@@ -9,12 +9,12 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.operators import JOB_SET
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.roles import TRAINER, shapes_of
 from launcher.render import names, operators
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.workloads import AnyWorkload, Training
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 # Each replicated job holds a whole pod template, and a TrainJob's status lists at most 100.
 _MAX_SEGMENTS = 100
@@ -38,16 +38,16 @@ class JobSet(Runtime):
     requires: tuple[Kind, ...] = (JOB_SET,)
     heals = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        shape = shapes_of(workload, choices)[TRAINER]
-        if shape.replicas > _MAX_SEGMENTS:
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+        role = shapes_of(workload, choices)[TRAINER]
+        if role.replicas > _MAX_SEGMENTS:
             refusal = operators.unsupported(
-                f"Each of the {shape.replicas} segments would be a replicated job, and one JobSet "
+                f"Each of the {role.replicas} segments would be a replicated job, and one JobSet "
                 f"has room for about {_MAX_SEGMENTS}.",
                 'Raise `segment`, or use runtime="native".',
             )
             return Setup(refusals=(refusal,))
-        if shape.replicas > 1 and not operators.has_command(workload, shape):
+        if role.replicas > 1 and not operators.has_command(workload, role):
             refusal = operators.unsupported(
                 f"On {self.name}, a shell works out each pod's rank across segments before it "
                 "starts the command, and the job has no `command`.",
@@ -62,30 +62,30 @@ class JobSet(Runtime):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return (kinds.JOB,)
 
-    def whole_gangs(self, launch: Launch) -> bool:
+    def whole_gangs(self, state: RunState) -> bool:
         return True
 
     def objects(self, view: GangView) -> list[Obj]:
         name, spec = job_set(view, lambda segment: f"s{segment}")
         return [JOB_SET.new(name, spec=spec)]
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
-        return operators.first_rank(pod) + super().rank(launch, pod)
+    def rank(self, state: RunState, pod: Obj) -> int:
+        return operators.first_rank(pod) + super().rank(state, pod)
 
 
 def child_labels(view: GangView) -> dict[str, str]:
     """These operators do not pass an object's labels on to what they make of it."""
     own = {labels.GANG: view.gang.name, labels.ATTEMPT: str(view.gang.attempt)}
-    return names.run_labels(view.launch) | own
+    return names.run_labels(view.state) | own
 
 
 def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
     """A JobSet's name and spec. `job_name` names the replicated job of a segment."""
-    launch, job = view.launch, view.launch.workload
+    state, job = view.state, view.state.workload
     assert isinstance(job, Training)
-    size = launch.shapes[TRAINER].pods
+    size = state.roles[TRAINER].pods
     last_pod = f"-{job_name(len(view.members) - 1)}-0-{size - 1}-xxxxx"
-    name = names.of_gang(launch, view.gang, names.LABEL_LIMIT - len(last_pod))
+    name = names.of_gang(state, view.gang, names.LABEL_LIMIT - len(last_pod))
     # Not the default, the set's own name: JobSet silently adopts any Service called that.
     subdomain = f"{name}-pods"
     address = f"{name}-{job_name(0)}-0-0.{subdomain}"
@@ -101,7 +101,7 @@ def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
         "network": {"enableDNSHostnames": True, "subdomain": subdomain},
         "startupPolicy": {"startupPolicyOrder": "AnyOrder"},
         "failurePolicy": {
-            "maxRestarts": max(job.restarts - launch.restarts, 0),
+            "maxRestarts": max(job.restarts - state.restarts, 0),
             "restartStrategy": "BlockingRecreate",
             "rules": _FAILURE_RULES,
         },

@@ -7,7 +7,7 @@ from launcher.kube.gangs import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOL
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge, name_of
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.roles import TRAINER, shapes_of
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
@@ -25,18 +25,18 @@ class Kai(Scheduler):
     queues = True
     allows_owner = False
 
-    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
         # Run:ai serves the same PodGroups and Queues under another scheduler name.
-        if KAI_TOPOLOGY not in survey.served and not workload.scheduler_name:
+        if KAI_TOPOLOGY not in cluster.served and not workload.scheduler_name:
             return False
-        queues = checks.by_name(survey, KAI_QUEUE) or {}
+        queues = checks.by_name(cluster, KAI_QUEUE) or {}
         return any(queue.get("status") for queue in queues.values())
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        queues = checks.by_name(survey, KAI_QUEUE)
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+        queues = checks.by_name(cluster, KAI_QUEUE)
         usual = ["dynamo", "default-queue"] if choices.runtime == "dynamo" else ["default-queue"]
         queue = checks.pick_queue(workload.queue, _leaves(queues or {}), usual)
-        topology = _rack_topology(workload, survey)
+        topology = _rack_topology(workload, cluster)
         obstacle = checks.why_launcher_places(workload, choices)
         if not _needs_one_rack(workload, choices):
             obstacle = obstacle or "its rack constraint would cover a whole gang"
@@ -45,7 +45,7 @@ class Kai(Scheduler):
         return Setup(
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
             notes=(
-                checks.queue_note("KAI", queue, survey, checked=queues is not None),
+                checks.queue_note("KAI", queue, cluster, checked=queues is not None),
                 checks.placement_note("KAI", obstacle),
                 *checks.barrier_note(workload, choices),
             ),
@@ -59,12 +59,12 @@ class Kai(Scheduler):
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         return {
-            "metadata": {"labels": {KAI_QUEUE_LABEL: view.launch.choices.options[_QUEUE]}},
-            "spec": {"schedulerName": view.launch.workload.scheduler_name or "kai-scheduler"},
+            "metadata": {"labels": {KAI_QUEUE_LABEL: view.state.choices.options[_QUEUE]}},
+            "spec": {"schedulerName": view.state.workload.scheduler_name or "kai-scheduler"},
         }
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
-        workload, choices = view.launch.workload, view.launch.choices
+        workload, choices = view.state.workload, view.state.choices
         queue = choices.options[_QUEUE]
         metadata = {"labels": {KAI_QUEUE_LABEL: queue}}
         if obj["kind"] == "DynamoGraphDeployment":
@@ -82,8 +82,8 @@ def _needs_one_rack(workload: AnyWorkload, choices: Choices) -> bool:
     return trainer is not None and (trainer.replicas == 1 or workload.placement == "one-rack")
 
 
-def _rack_topology(workload: AnyWorkload, survey: Survey) -> str | None:
-    for topology in survey.snapshot.all(KAI_TOPOLOGY):
+def _rack_topology(workload: AnyWorkload, cluster: ClusterInfo) -> str | None:
+    for topology in cluster.snapshot.all(KAI_TOPOLOGY):
         if any(level["nodeLabel"] == workload.topology_key for level in topology["spec"]["levels"]):
             return name_of(topology)
     return None

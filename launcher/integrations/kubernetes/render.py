@@ -12,7 +12,7 @@ from launcher.plan.roles import TRAINER
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
 from launcher.spec.workloads import Training
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 # A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label; `-w` may be added too.
 _STATEFUL_SET_LIMIT = 50
@@ -30,14 +30,14 @@ class Native(Runtime):
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return kinds.STATEFUL_SET, kinds.JOB
 
-    def gates(self, launch: Launch) -> bool:
+    def gates(self, state: RunState) -> bool:
         return True
 
-    def whole_gangs(self, launch: Launch) -> bool:
-        return isinstance(launch.workload, Training)
+    def whole_gangs(self, state: RunState) -> bool:
+        return isinstance(state.workload, Training)
 
     def objects(self, view: GangView) -> list[Obj]:
-        if isinstance(view.launch.workload, Training):
+        if isinstance(view.state.workload, Training):
             return _jobs(view)
         return [obj for r in view.members if r.has_pods for obj in _stateful_sets(view, r)]
 
@@ -49,10 +49,10 @@ class Native(Runtime):
             return None
         return {"spec": {"template": {"spec": {"schedulingGates": others or None}}}}
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
+    def rank(self, state: RunState, pod: Obj) -> int:
         segment = dig(pod, "metadata", "labels", _PART, default="")
-        offset = int(segment) * launch.shapes[TRAINER].pods if segment.isdecimal() else 0
-        return offset + super().rank(launch, pod)
+        offset = int(segment) * state.roles[TRAINER].pods if segment.isdecimal() else 0
+        return offset + super().rank(state, pod)
 
 
 def job_spec(job: Training, pods: int, template: Obj) -> Obj:
@@ -70,19 +70,17 @@ def job_spec(job: Training, pods: int, template: Obj) -> Obj:
 
 
 def _jobs(view: GangView) -> list[Obj]:
-    launch, segments = view.launch, view.members
-    assert isinstance(launch.workload, Training)
-    job, name = launch.workload, names.of_gang(launch, view.gang, _JOB_LIMIT)
+    state, segments = view.state, view.members
+    assert isinstance(state.workload, Training)
+    job, name = state.workload, names.of_gang(state, view.gang, _JOB_LIMIT)
 
     def build(name: str, leader: str, replica: Replica | None, pods: int, extra: Obj) -> Obj:
         offset = replica.index * pods if replica else 0
-        ranks = Ranks(f"{leader}-0.{names.peers(launch)}", JOB_INDEX_FIELD, offset)
-        template = merge(
-            view.template(replica, ranks), {"spec": {"subdomain": names.peers(launch)}}
-        )
+        ranks = Ranks(f"{leader}-0.{names.peers(state)}", JOB_INDEX_FIELD, offset)
+        template = merge(view.template(replica, ranks), {"spec": {"subdomain": names.peers(state)}})
         return kinds.JOB.new(name, spec=job_spec(job, pods, merge(template, extra)))
 
-    size = launch.shapes[segments[0].role].pods
+    size = state.roles[segments[0].role].pods
     if len(segments) == 1:
         return [build(name, name, segments[0], size, {})]
     if view.one_job:
@@ -102,19 +100,19 @@ def _jobs(view: GangView) -> list[Obj]:
 
 def _stateful_sets(view: GangView, replica: Replica) -> list[Obj]:
     """One set, or two where rank 0 differs from the others."""
-    launch = view.launch
-    name = names.of_replica(launch, replica, _STATEFUL_SET_LIMIT)
-    pods = launch.shapes[replica.role].pods
-    address = f"{name}-0.{names.peers(launch)}"
+    state = view.state
+    name = names.of_replica(state, replica, _STATEFUL_SET_LIMIT)
+    pods = state.roles[replica.role].pods
+    address = f"{name}-0.{names.peers(state)}"
     index = f"metadata.labels['{labels.POD_INDEX}']"
 
     def build(name: str, part: str, template: Obj, first: int, count: int) -> Obj:
         spec = {
-            "serviceName": names.peers(launch),
+            "serviceName": names.peers(state),
             "replicas": count,
             "podManagementPolicy": "Parallel",
             "updateStrategy": {"type": "OnDelete"},
-            "selector": {"matchLabels": names.replica_labels(launch, replica) | {_PART: part}},
+            "selector": {"matchLabels": names.replica_labels(state, replica) | {_PART: part}},
             "template": merge(template, {"metadata": {"labels": {_PART: part}}}),
             **({"ordinals": {"start": first}} if first else {}),
         }

@@ -16,14 +16,14 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
-from launcher.plan.roles import TRAINER, Shape, shapes_of
+from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.roles import TRAINER, RolePlan, shapes_of
 from launcher.render import names
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
 from launcher.spec.template import main_container
 from launcher.spec.workloads import AnyWorkload
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 _MAX_POD_SETS = 18
 
@@ -42,21 +42,21 @@ class Kueue(Scheduler):
     requires = kueue_kinds("Workload")
     reads = (*(kind for name in _READ for kind in kueue_kinds(name)), kinds.PRIORITY_CLASS)
     queues = True
-    fixes_seats = True
+    fixes_placement = True
 
-    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
         # Only Kueue writes a queue's conditions.
-        queues = _read(survey, "LocalQueue") or {}
+        queues = _read(cluster, "LocalQueue") or {}
         return any(condition(queue, "Active") for queue in queues.values())
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        queues = _read(survey, "LocalQueue")
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+        queues = _read(cluster, "LocalQueue")
         queue = checks.pick_queue(workload.queue, queues or {}, ["default"])
         behind = dig(queues, queue, "spec", "clusterQueue", default="")
-        cluster_queue = dig(_read(survey, "ClusterQueue"), behind)
-        levels = _levels(cluster_queue, survey)
-        shapes = shapes_of(workload, choices)
-        segments = shapes[TRAINER].replicas if TRAINER in shapes else 0
+        cluster_queue = dig(_read(cluster, "ClusterQueue"), behind)
+        levels = _levels(cluster_queue, cluster)
+        roles = shapes_of(workload, choices)
+        segments = roles[TRAINER].replicas if TRAINER in roles else 0
         # launcher could pin the segments of one Job only after Kueue has given their pods nodes.
         one_job = segments > 1 and choices.racked and choices.runtime == "native"
         aware = one_job if levels is None else workload.topology_key in levels
@@ -66,7 +66,7 @@ class Kueue(Scheduler):
         if not aware:
             obstacle = obstacle or f"queue {queue} was not seen to know {workload.topology_key}"
         notes = [
-            checks.queue_note("Kueue", queue, survey, checked=queues is not None),
+            checks.queue_note("Kueue", queue, cluster, checked=queues is not None),
             checks.placement_note("Kueue", obstacle),
             *checks.barrier_note(workload, choices),
         ]
@@ -77,7 +77,7 @@ class Kueue(Scheduler):
                 "The job's pods are released one by one into their segments, so launcher must be "
                 "attached whenever Kueue admits it."
             )
-        refusals = list(_queue_refusals(queue, queues, survey))
+        refusals = list(_queue_refusals(queue, queues, cluster))
         if cluster_queue:
             limit = _gpu_limit(cluster_queue)
             refusals += checks.over_limit(workload, choices, f"ClusterQueue/{behind}", limit)
@@ -85,9 +85,9 @@ class Kueue(Scheduler):
             refusals.append(_cannot_pin(obstacle))
         if one_job and obstacle and choices.placer == "affinity":
             refusals.append(_several_jobs())
-        refusals += _too_many_pod_sets(shapes, choices, places=not obstacle)
-        version = next((k for k in self.requires if k in survey.served), self.requires[0])
-        options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(workload, survey)
+        refusals += _too_many_pod_sets(roles, choices, places=not obstacle)
+        version = next((k for k in self.requires if k in cluster.served), self.requires[0])
+        options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(workload, cluster)
         return Setup(
             options=options | ({_TOPOLOGY: workload.topology_key} if aware else {}),
             notes=tuple(notes),
@@ -99,23 +99,23 @@ class Kueue(Scheduler):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return tuple(Kind(choices.options[_VERSION], name) for name in ("Workload", "LocalQueue"))
 
-    def places_by_index(self, launch: Launch) -> bool:
+    def places_by_index(self, state: RunState) -> bool:
         # Without the gate a shell around the command works out each pod's segment.
-        has_command = "command" in main_container({"spec": launch.shapes[TRAINER].pod_specs[0]})
-        return launch.choices.placer == "scheduler" and has_command
+        has_command = "command" in main_container({"spec": state.roles[TRAINER].pod_specs[0]})
+        return state.choices.placer == "scheduler" and has_command
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
-        launch = view.launch
+        state = view.state
         if replica is None or replica.role == TRAINER:
             patch: Obj = {"metadata": {"annotations": _segment_topology(view, replica)}, "spec": {}}
         else:
             patch = {"metadata": _pod_group(view, replica, ranks), "spec": {}}
-        shape = launch.shapes[replica.role if replica else TRAINER]
-        own_class = shape.settings.priority_class != launch.workload.priority_class
-        if launch.choices.options.get(_PRIORITY) == "only" and not own_class:
+        role = state.roles[replica.role if replica else TRAINER]
+        own_class = role.settings.priority_class != state.workload.priority_class
+        if state.choices.options.get(_PRIORITY) == "only" and not own_class:
             patch["spec"]["priorityClassName"] = None
-        if launch.workload.scheduler_name:
-            patch["spec"]["schedulerName"] = launch.workload.scheduler_name
+        if state.workload.scheduler_name:
+            patch["spec"]["schedulerName"] = state.workload.scheduler_name
         return patch
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
@@ -123,40 +123,40 @@ class Kueue(Scheduler):
             return obj
         if obj["kind"] == "Job" and len(view.members) > 1 and not view.one_job:
             raise Refused(findings=[_several_jobs()])
-        queued = {"metadata": {"labels": _queue_labels(view.launch)}, "spec": {"suspend": True}}
+        queued = {"metadata": {"labels": _queue_labels(view.state)}, "spec": {"suspend": True}}
         return merge(obj, queued)
 
 
-def _queue_labels(launch: Launch) -> dict[str, str]:
-    found = {KUEUE + "queue-name": launch.choices.options[_QUEUE]}
-    if _PRIORITY in launch.choices.options and launch.workload.priority_class:
-        found[KUEUE + "priority-class"] = launch.workload.priority_class
+def _queue_labels(state: RunState) -> dict[str, str]:
+    found = {KUEUE + "queue-name": state.choices.options[_QUEUE]}
+    if _PRIORITY in state.choices.options and state.workload.priority_class:
+        found[KUEUE + "priority-class"] = state.workload.priority_class
     return found
 
 
 def _segment_topology(view: GangView, segment: Replica | None) -> dict[str, str]:
-    launch = view.launch
-    level, shape = launch.choices.options.get(_TOPOLOGY), launch.shapes[TRAINER]
-    if not level or not shape.in_rack:
+    state = view.state
+    level, role = state.choices.options.get(_TOPOLOGY), state.roles[TRAINER]
+    if not level or not role.in_rack:
         return {}
-    if segment or launch.workload.placement == "one-rack":
+    if segment or state.workload.placement == "one-rack":
         return {KUEUE + "podset-required-topology": level}
     return {
         KUEUE + "podset-slice-required-topology": level,
-        KUEUE + "podset-slice-size": str(shape.pods),
+        KUEUE + "podset-slice-size": str(role.pods),
     }
 
 
 def _pod_group(view: GangView, replica: Replica, ranks: Ranks) -> Obj:
-    launch, shape = view.launch, view.launch.shapes[replica.role]
-    level = launch.choices.options.get(_TOPOLOGY) if shape.in_rack else None
+    state, role = view.state, view.state.roles[replica.role]
+    level = state.choices.options.get(_TOPOLOGY) if role.in_rack else None
     # A pod set is pods that are alike and share a rack.
-    group = replica.seat.group if replica.seat else None
-    alone = launch.choices.placer == "scheduler" and shape.in_rack
+    group = replica.assignment.group if replica.assignment else None
+    alone = state.choices.placer == "scheduler" and role.in_rack
     pod_set = replica.name if alone else f"{replica.role}-g{group or 0}"
-    split = len(shape.pod_specs) > 1
+    split = len(role.pod_specs) > 1
     annotations = {
-        KUEUE + "pod-group-total-count": str(launch.pod_count(view.members)),
+        KUEUE + "pod-group-total-count": str(state.pod_count(view.members)),
         KUEUE + "pod-group-serving": "true",
         KUEUE + "role-hash": f"{pod_set}-leader" if split and ranks.leader else pod_set,
         # Without this Kueue keeps a deleted pod until its replacement exists, which a StatefulSet
@@ -167,12 +167,12 @@ def _pod_group(view: GangView, replica: Replica, ranks: Ranks) -> Obj:
         annotations[KUEUE + "podset-required-topology"] = level
     if level and split and alone:
         annotations[KUEUE + "podset-group-name"] = pod_set
-    own = {KUEUE + "managed": "true", KUEUE + "pod-group-name": names.of_gang(launch, view.gang)}
-    return {"labels": _queue_labels(launch) | own, "annotations": annotations}
+    own = {KUEUE + "managed": "true", KUEUE + "pod-group-name": names.of_gang(state, view.gang)}
+    return {"labels": _queue_labels(state) | own, "annotations": annotations}
 
 
-def _read(survey: Survey, name: str) -> dict[str, Obj] | None:
-    return checks.by_name(survey, *kueue_kinds(name))
+def _read(cluster: ClusterInfo, name: str) -> dict[str, Obj] | None:
+    return checks.by_name(cluster, *kueue_kinds(name))
 
 
 def _gpu_quotas(cluster_queue: Obj) -> dict[str, Obj]:
@@ -196,9 +196,9 @@ def _gpu_limit(cluster_queue: Obj) -> float | None:
     return sum(map(parse_quantity, amounts)) / ONE
 
 
-def _levels(cluster_queue: Obj | None, survey: Survey) -> set[str] | None:
+def _levels(cluster_queue: Obj | None, cluster: ClusterInfo) -> set[str] | None:
     """The topology levels of the queue's GPU flavors, or None if they cannot be read."""
-    flavors, topologies = _read(survey, "ResourceFlavor"), _read(survey, "Topology")
+    flavors, topologies = _read(cluster, "ResourceFlavor"), _read(cluster, "Topology")
     if cluster_queue is None or flavors is None:
         return None
     named = {dig(flavors, name, "spec", "topologyName") for name in _gpu_quotas(cluster_queue)}
@@ -211,21 +211,21 @@ def _levels(cluster_queue: Obj | None, survey: Survey) -> set[str] | None:
     }
 
 
-def _priority(workload: AnyWorkload, survey: Survey) -> dict[str, str]:
-    if workload.priority_class not in (_read(survey, "WorkloadPriorityClass") or ()):
+def _priority(workload: AnyWorkload, cluster: ClusterInfo) -> dict[str, str]:
+    if workload.priority_class not in (_read(cluster, "WorkloadPriorityClass") or ()):
         return {}
-    for_pods = checks.by_name(survey, kinds.PRIORITY_CLASS) or ()
+    for_pods = checks.by_name(cluster, kinds.PRIORITY_CLASS) or ()
     return {_PRIORITY: "both" if workload.priority_class in for_pods else "only"}
 
 
 def _queue_refusals(
-    name: str, queues: dict[str, Obj] | None, survey: Survey
+    name: str, queues: dict[str, Obj] | None, cluster: ClusterInfo
 ) -> tuple[Finding, ...]:
     if queues is None:
         return ()
     usable = [other for other, queue in queues.items() if holds(queue, "Active")]
     if name not in queues:
-        cause = f"Namespace {survey.snapshot.namespace} has no Kueue LocalQueue named {name}."
+        cause = f"Namespace {cluster.snapshot.namespace} has no Kueue LocalQueue named {name}."
         return (checks.bad_queue(cause, usable),)
     active = condition(queues[name], "Active")
     if active.get("reason") == "ClusterQueueDoesNotExist":
@@ -255,36 +255,36 @@ def _several_jobs() -> Finding:
 
 
 def _too_many_pod_sets(
-    shapes: dict[str, Shape], choices: Choices, *, places: bool
+    roles: dict[str, RolePlan], choices: Choices, *, places: bool
 ) -> tuple[Finding, ...]:
     if choices.runtime == "jobset":
-        count, fix = shapes[TRAINER].replicas, 'Set `runtime="native"`, which needs only one.'
-    elif TRAINER in shapes:
+        count, fix = roles[TRAINER].replicas, 'Set `runtime="native"`, which needs only one.'
+    elif TRAINER in roles:
         return ()
     elif places:
-        count = sum(len(s.pod_specs) * s.base_replicas for s in shapes.values())
+        count = sum(len(s.pod_specs) * s.min_available for s in roles.values())
         fix = "Lower `min_available`."
     elif checks.shares_barrier(choices):
-        count, fix = _pinned_pod_sets(shapes, choices), 'Split the run, or set nvlink="replica".'
+        count, fix = _pinned_pod_sets(roles, choices), 'Split the run, or set nvlink="replica".'
     else:
-        count, fix = _pinned_pod_sets(shapes, choices), "Lower `min_available`."
+        count, fix = _pinned_pod_sets(roles, choices), "Lower `min_available`."
     if count <= _MAX_POD_SETS:
         return ()
     cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {_MAX_POD_SETS}."
     return (Finding("unsupported-stack", cause, fix, False),)
 
 
-def _pinned_pod_sets(shapes: dict[str, Shape], choices: Choices) -> int:
+def _pinned_pod_sets(roles: dict[str, RolePlan], choices: Choices) -> int:
     """One for each role in each rack. The racks are not chosen yet, so they are taken as whole."""
     rack = choices.rack_size * choices.node_gpus
     whole = checks.shares_barrier(choices)
-    counts = {role: s.replicas if whole else s.base_replicas for role, s in shapes.items()}
-    sizes = {role: s.replica_gpus for role, s in shapes.items() if s.in_rack}
+    counts = {role_name: s.replicas if whole else s.min_available for role_name, s in roles.items()}
+    sizes = {role_name: s.replica_gpus for role_name, s in roles.items() if s.in_rack}
     mixed = sum(sizes.values()) <= rack
 
-    def racks(role: str) -> int:
-        sharing = sizes if mixed and role in sizes else [role]
+    def racks(role_name: str) -> int:
+        sharing = sizes if mixed and role_name in sizes else [role_name]
         gpus = sum(counts[other] * sizes.get(other, 0) for other in sharing)
-        return min(counts[role], max(math.ceil(gpus / rack), 1))
+        return min(counts[role_name], max(math.ceil(gpus / rack), 1))
 
-    return sum(len(shape.pod_specs) * racks(role) for role, shape in shapes.items())
+    return sum(len(role.pod_specs) * racks(role_name) for role_name, role in roles.items())

@@ -12,7 +12,7 @@ from launcher.kube.operators import LWS, LWS_WORKER_INDEX
 from launcher.plan.choices import Choices
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
-from launcher.state.run import Launch, Replica
+from launcher.state.run import Replica, RunState
 
 # The workers' StatefulSet is `<name>-0`, and one of over 52 characters cannot label its pods.
 _NAME_LIMIT = 50
@@ -36,13 +36,13 @@ class LeaderWorkerSet(Runtime):
     def leader_labels(self) -> dict[str, str]:
         return {LWS_WORKER_INDEX: "0"}
 
-    def rank(self, launch: Launch, pod: Obj) -> int:
+    def rank(self, state: RunState, pod: Obj) -> int:
         return int(labels_of(pod).get(LWS_WORKER_INDEX, 0))
 
 
 def _set(view: GangView, replica: Replica) -> Obj:
-    name = names.of_replica(view.launch, replica, _NAME_LIMIT)
-    size = view.launch.shapes[replica.role].pods
+    name = names.of_replica(view.state, replica, _NAME_LIMIT)
+    size = view.state.roles[replica.role].pods
     address, index = f"{name}-0.{name}", f"metadata.labels['{LWS_WORKER_INDEX}']"
     leader = view.template(replica, Ranks(address, index))
     worker = view.template(replica, Ranks(address, index, leader=False)) if size > 1 else leader

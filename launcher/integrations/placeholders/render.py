@@ -24,28 +24,28 @@ from launcher.kube.pods import is_finished, node_of
 from launcher.kube.resources import GPU, pod_requests
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.placeholder import request_labels, request_name, stand_in
-from launcher.render.provisioner import Route, Signal
-from launcher.state.run import CapacityRequest, Launch
+from launcher.render.provisioner import Provisioner, ProvisionStatus
+from launcher.state.run import CapacityRequest, RunState
 
 # A Job's start time is cut to whole seconds, and it should outlast the request.
 _MARGIN = 2
 
 
-class Placeholders(Route):
+class Placeholders(Provisioner):
     name = "placeholders"
 
-    def installed(self, survey: Survey) -> bool:
-        return bool(survey.autoscalers)
+    def installed(self, cluster: ClusterInfo) -> bool:
+        return bool(cluster.autoscalers)
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return (kinds.JOB,)
 
-    def objects(self, launch: Launch, request: CapacityRequest) -> list[Obj]:
+    def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         return [
             kinds.JOB.new(
-                request_name(launch, request, role),
+                request_name(state, request, role),
                 metadata={"labels": request_labels(request)},
                 spec={
                     "parallelism": count,
@@ -54,7 +54,7 @@ class Placeholders(Route):
                     "backoffLimit": 0,
                     # Unlike a pod's own deadline, this one runs while the pods are Pending.
                     "activeDeadlineSeconds": _lifetime(request),
-                    "template": stand_in(launch, request, role),
+                    "template": stand_in(state, request, role),
                 },
             )
             for role, count in request.pods.items()
@@ -67,12 +67,12 @@ class Placeholders(Route):
             return None
         return {"spec": {"activeDeadlineSeconds": _lifetime(request)}}
 
-    def signal(
-        self, launch: Launch, request: CapacityRequest, snapshot: Snapshot, now: float
-    ) -> Signal:
+    def status(
+        self, state: RunState, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> ProvisionStatus:
         jobs = [job for job in snapshot.all(kinds.JOB) if _belongs(job, request)]
         if ended := next((job for job in jobs if _end(job)), None):
-            return Signal("retry", _lost(ended))
+            return ProvisionStatus("retry", _lost(ended))
         pods = [pod for pod in snapshot.pods if _belongs(pod, request) and not is_finished(pod)]
         waiting = {name_of(pod) for pod in pods if is_unplaced(pod)}
         held = sum(bool(node_of(pod)) and GPU in pod_requests(pod["spec"]) for pod in pods)
@@ -94,21 +94,23 @@ class Placeholders(Route):
 
         coming, short, refused = those("coming"), those(*SHORTAGES), those(*REFUSALS)
         if promised.keys() & short:
-            return Signal("retry", finding(short))
+            return ProvisionStatus("retry", finding(short))
         missing = sum(request.pods.values()) - len(pods)
         blocked = _blocked(jobs, snapshot) if missing > 0 else None
         # A pod whose promised node has a taint unknown to the autoscaler is refused a second one.
         lacking = len(refused - promised.keys())
         # The Job tries again, and the quota of an earlier attempt is freed a moment late.
-        if stuck := blocked and now >= request.asked + launch.workload.timing.gang_grace:
+        if stuck := blocked and now >= request.asked + state.workload.timing.gang_grace:
             lacking += missing
         if refused or (stuck and not waiting):
             if waiting == set(refused):
-                return Signal("limit", finding(refused) or blocked, progress, lacking, held)
-            return Signal("coming", finding(refused), progress, lacking, held)
+                return ProvisionStatus(
+                    "limit", finding(refused) or blocked, progress, lacking, held
+                )
+            return ProvisionStatus("coming", finding(refused), progress, lacking, held)
         if coming or (promised and not short):
-            return Signal("coming", finding(coming), progress, held=held)
-        return Signal("silent", finding(short) or blocked, progress, held=held)
+            return ProvisionStatus("coming", finding(coming), progress, held=held)
+        return ProvisionStatus("silent", finding(short) or blocked, progress, held=held)
 
 
 def _lifetime(request: CapacityRequest) -> int:

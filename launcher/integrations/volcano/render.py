@@ -11,7 +11,7 @@ from launcher.kube.kinds import RESOURCE_CLAIM, Kind, Obj
 from launcher.kube.objects import dig, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import Survey
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.render import names
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
@@ -28,14 +28,14 @@ class Volcano(Scheduler):
     reads = (VOLCANO_QUEUE, HYPER_NODE)
     queues = True
 
-    def seen_running(self, workload: AnyWorkload, survey: Survey) -> bool:
+    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
         # Only Volcano's controller opens a queue.
-        return any(map(_is_open, survey.snapshot.all(VOLCANO_QUEUE)))
+        return any(map(_is_open, cluster.snapshot.all(VOLCANO_QUEUE)))
 
-    def configure(self, workload: AnyWorkload, choices: Choices, survey: Survey) -> Setup:
-        queues = checks.by_name(survey, VOLCANO_QUEUE)
+    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+        queues = checks.by_name(cluster, VOLCANO_QUEUE)
         queue = checks.pick_queue(workload.queue, _usable(queues or {}), ["default"])
-        tier = _rack_tier(workload, survey)
+        tier = _rack_tier(workload, cluster)
         obstacle = checks.why_launcher_places(workload, choices)
         if choices.runtime != "native":
             obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
@@ -44,7 +44,7 @@ class Volcano(Scheduler):
         return Setup(
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
             notes=(
-                checks.queue_note("Volcano", queue, survey, checked=queues is not None),
+                checks.queue_note("Volcano", queue, cluster, checked=queues is not None),
                 checks.placement_note("Volcano", obstacle),
                 *checks.barrier_note(workload, choices),
             ),
@@ -60,36 +60,36 @@ class Volcano(Scheduler):
         return () if choices.nvlink == "none" else (RESOURCE_CLAIM,)
 
     def gang_objects(self, view: GangView) -> list[Obj]:
-        launch = view.launch
+        state = view.state
         # No minResources: with them Volcano holds the group back until the cluster is large
         # enough, and the cluster does not grow for a group that is held back.
         spec: Obj = {
-            "minMember": launch.pod_count(view.members),
-            "queue": launch.choices.options[_QUEUE],
+            "minMember": state.pod_count(view.members),
+            "queue": state.choices.options[_QUEUE],
         }
-        classes = (launch.shapes[r.role].settings.priority_class for r in view.members)
-        if priority := launch.workload.priority_class or next(filter(None, classes), None):
+        classes = (state.roles[r.role].settings.priority_class for r in view.members)
+        if priority := state.workload.priority_class or next(filter(None, classes), None):
             spec["priorityClassName"] = priority
-        if launch.choices.placer == "scheduler":
+        if state.choices.placer == "scheduler":
             spec |= _topology(view)
-        return [VOLCANO_GROUP.new(names.of_gang(launch, view.gang), spec=spec)]
+        return [VOLCANO_GROUP.new(names.of_gang(state, view.gang), spec=spec)]
 
     def accepts_pods(self, gang_object: Obj) -> bool:
         """Old releases refuse to create the pods of a group that is still Pending."""
         return dig(gang_object, "status", "phase") not in (None, "", "Pending")
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
-        group = names.of_gang(view.launch, view.gang)
+        group = names.of_gang(view.state, view.gang)
         return {
             "metadata": {"annotations": {VOLCANO_GROUP_ANNOTATION: group}},
-            "spec": {"schedulerName": view.launch.workload.scheduler_name or "volcano"},
+            "spec": {"schedulerName": view.state.workload.scheduler_name or "volcano"},
         }
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
         if obj["kind"] != "LeaderWorkerSet":
             return obj
         # Where its controller makes PodGroups itself, this is how they get the queue.
-        annotations = {"scheduling.volcano.sh/queue-name": view.launch.choices.options[_QUEUE]}
+        annotations = {"scheduling.volcano.sh/queue-name": view.state.choices.options[_QUEUE]}
         return merge(obj, {"metadata": {"annotations": annotations}})
 
 
@@ -120,17 +120,17 @@ def _refusals(
     return (checks.bad_queue(cause, usable),)
 
 
-def _rack_tier(workload: AnyWorkload, survey: Survey) -> int | None:
-    specs = (hyper_node["spec"] for hyper_node in survey.snapshot.all(HYPER_NODE))
+def _rack_tier(workload: AnyWorkload, cluster: ClusterInfo) -> int | None:
+    specs = (hyper_node["spec"] for hyper_node in cluster.snapshot.all(HYPER_NODE))
     return next((s["tier"] for s in specs if s.get("tierName") == workload.topology_key), None)
 
 
 def _topology(view: GangView) -> Obj:
     """The whole group in one rack where that says it, else each replica in one."""
-    launch = view.launch
-    in_one_rack = {"mode": "hard", "highestTierAllowed": int(launch.choices.options[_TIER])}
-    racked = Counter(r.role for r in view.members if launch.shapes[r.role].in_rack)
-    together = racked.total() == 1 or launch.workload.placement == "one-rack"
+    state = view.state
+    in_one_rack = {"mode": "hard", "highestTierAllowed": int(state.choices.options[_TIER])}
+    racked = Counter(r.role for r in view.members if state.roles[r.role].in_rack)
+    together = racked.total() == 1 or state.workload.placement == "one-rack"
     if together and racked.total() == len(view.members):
         return {"networkTopology": in_one_rack}
     policies = [
@@ -138,7 +138,7 @@ def _topology(view: GangView) -> Obj:
             "name": role,
             "labelSelector": {"matchLabels": {labels.ROLE: role}},
             "matchLabelKeys": [labels.REPLICA],
-            "subGroupSize": launch.shapes[role].pods,
+            "subGroupSize": state.roles[role].pods,
             "minSubGroups": count,
             "networkTopology": in_one_rack,
         }

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from launcher.findings import Evidence, Finding
-from launcher.reconcile.capacity.demand import Supply, shapes_asked
-from launcher.render.provisioner import Signal
-from launcher.state.run import CapacityRequest, Launch
+from launcher.reconcile.capacity.demand import Supply, roles_asked
+from launcher.render.provisioner import ProvisionStatus
+from launcher.state.run import CapacityRequest, RunState
 
 
 def waiting_for(
-    launch: Launch, request: CapacityRequest, signal: Signal, supply: Supply
+    state: RunState, request: CapacityRequest, status: ProvisionStatus, supply: Supply
 ) -> Finding:
-    if finding := starting(launch, request, supply) or signal.finding:
+    if finding := starting(state, request, supply) or status.finding:
         return finding
     return Finding(
         "nodes-requested",
         f"Room for {sum(request.pods.values())} pods has been asked of the autoscaler "
-        f"({request.route}, attempt {request.failures + 1}).",
+        f"({request.provisioner}, attempt {request.failures + 1}).",
         "Wait. Cluster Autoscaler takes about 40 s to answer for GPU pods.",
         True,
     )
 
 
-def starting(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding | None:
+def starting(state: RunState, request: CapacityRequest, supply: Supply) -> Finding | None:
     """Nodes that have joined but cannot be used yet."""
-    shapes = shapes_asked(launch, request)
-    lacks, unfit = supply.tainted(shapes), supply.unfit(shapes)
+    roles = roles_asked(state, request)
+    lacks, unfit = supply.tainted(roles), supply.unfit(roles)
     if len(unfit) > request.unfit:
         lacks = unfit | lacks
     if not lacks:
@@ -45,31 +45,31 @@ def unanswered(request: CapacityRequest, now: float) -> Finding:
     return Finding(
         "autoscaler-silent",
         f"No autoscaler answered a request for {sum(request.pods.values())} pods "
-        f"({request.route}) in {now - request.asked:.0f} s.",
+        f"({request.provisioner}) in {now - request.asked:.0f} s.",
         "Check that one is running and has a pool for these pods. ProvisioningRequests need "
         'Cluster Autoscaler\'s --enable-provisioning-requests. With none, set autoscaler="none".',
         True,
     )
 
 
-def late(launch: Launch, request: CapacityRequest, signal: Signal) -> Finding:
+def late(state: RunState, request: CapacityRequest, status: ProvisionStatus) -> Finding:
     return Finding(
         "nodes-late",
         f"The autoscaler promised nodes for {sum(request.pods.values())} pods, but none has "
-        f"joined in the last {launch.workload.timing.capacity_wait:.0f} s.",
+        f"joined in the last {state.workload.timing.capacity_wait:.0f} s.",
         "The cloud may be out of stock: see the autoscaler's log. If nodes just take longer "
         "here, raise `timing.capacity_wait`.",
         True,
-        signal.finding.evidence if signal.finding else (),
+        status.finding.evidence if status.finding else (),
     )
 
 
-def scattered(launch: Launch, request: CapacityRequest, supply: Supply) -> Finding:
-    shape = max(shapes_asked(launch, request), key=lambda shape: shape.pods)
+def scattered(state: RunState, request: CapacityRequest, supply: Supply) -> Finding:
+    role = max(roles_asked(state, request), key=lambda role: role.pods)
     return Finding(
         "nodes-scattered",
         f"The nodes are there, but not in racks that fit the run: there is room for "
-        f"{supply.equipped_slots(shape)} pods, and a {shape.role} replica needs {shape.pods} in "
+        f"{supply.equipped_slots(role)} pods, and a {role.name} replica needs {role.pods} in "
         "one rack.",
         "Autoscalers know nothing of racks. Give each rack a node group or NodePool of its own, "
         "and pick one with `node_selector`.",

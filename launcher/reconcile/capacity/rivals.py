@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from launcher.kube.pods import Occupant
+from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Rivals:
     """Whether one that will withdraw holds any."""
 
 
-def rivals_of(launch: Launch, snapshot: Snapshot, nodes: Collection[str]) -> Rivals:
+def rivals_of(state: RunState, snapshot: Snapshot, nodes: Collection[str]) -> Rivals:
     """By first submit alone, since placeholders do not carry their run's priority."""
-    by_run: dict[tuple[float, str, str], list[Occupant]] = defaultdict(list)
+    by_run: dict[tuple[float, str, str], list[PodInfo]] = defaultdict(list)
     for pod in snapshot.occupants or ():
         if pod.submitted and pod.gpus:
             by_run[pod.submitted, pod.namespace, pod.owner].append(pod)
-    ours = (round(launch.submitted, 3), launch.namespace, f"run/{launch.name}")
+    ours = (round(state.submitted, 3), state.namespace, f"run/{state.name}")
     # A run with GPU pods but no worker, which would have a tenant, has only placeholders.
     here = {
         run: pods

@@ -6,10 +6,10 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
-from launcher.plan.roles import MODEL_CACHE, WORKER_ROLES, Shape
+from launcher.plan.roles import MODEL_CACHE, WORKER_ROLES, RolePlan
 from launcher.render.engines.spelling import read_flags
 from launcher.spec.template import main_container
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 NEW_VOLUMES = "volumes.new"
 """The option that says that none of the run's claims existed at submit."""
@@ -30,28 +30,28 @@ except Exception as error:
 """
 
 
-def cache_patch(launch: Launch, shape: Shape) -> Obj:
+def cache_patch(state: RunState, role: RolePlan) -> Obj:
     """Laid under the user's settings."""
-    if not _writes_cache(launch, shape):
+    if not _writes_cache(state, role):
         return {}
     # The group alone changes no file, and opens a cache that an earlier run made.
     context: Obj = {"supplementalGroups": [_GROUP]}
-    claims = {volume.claim for volume in shape.settings.volumes}
+    claims = {volume.claim for volume in role.settings.volumes}
     # fsGroup hands every volume of the pod to the group, so none may be one that has files.
-    if NEW_VOLUMES in launch.choices.options and all(
+    if NEW_VOLUMES in state.choices.options and all(
         volume.keys() <= _POD_OWN or dig(volume, "persistentVolumeClaim", "claimName") in claims
-        for spec in shape.pod_specs
+        for spec in role.pod_specs
         for volume in spec.get("volumes", ())
     ):
         context |= {"fsGroup": _GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
     return {"spec": {"securityContext": context}}
 
 
-def with_download(template: Obj, launch: Launch, shape: Shape) -> Obj:
+def with_download(template: Obj, state: RunState, role: RolePlan) -> Obj:
     """Dynamo's downloader fails on a file that another pod is fetching; Hugging Face's waits."""
-    engine, main = getattr(launch.workload, "engine", None), main_container(template)
-    generated = engine and shape.role in WORKER_ROLES and not shape.settings.command
-    if not (generated and _writes_cache(launch, shape)):
+    engine, main = getattr(state.workload, "engine", None), main_container(template)
+    generated = engine and role.name in WORKER_ROLES and not role.settings.command
+    if not (generated and _writes_cache(state, role)):
         return template
     flags = read_flags(str(engine), main.get("args", ()))
     model = str(flags.get("model-path") or flags.get("model"))
@@ -73,7 +73,7 @@ def with_download(template: Obj, launch: Launch, shape: Shape) -> Obj:
     return template | {"spec": template["spec"] | {"initContainers": first}}
 
 
-def _writes_cache(launch: Launch, shape: Shape) -> bool:
-    mounts = {volume.mount: volume for volume in shape.settings.volumes}
-    cached = getattr(launch.workload, "model_cache", None) and MODEL_CACHE in mounts
+def _writes_cache(state: RunState, role: RolePlan) -> bool:
+    mounts = {volume.mount: volume for volume in role.settings.volumes}
+    cached = getattr(state.workload, "model_cache", None) and MODEL_CACHE in mounts
     return bool(cached) and not mounts[MODEL_CACHE].read_only

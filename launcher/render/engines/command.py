@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags, worker_flags
 from launcher.render.engines.spelling import Flags, read_flags, split_flags
 from launcher.render.engines.transfer import shares_domains
 from launcher.render.stack import Ranks
 from launcher.spec.workloads import Disaggregated
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 _VLLM_SIZES = {
     "tensor-parallel-size": "tp",
@@ -33,22 +33,24 @@ _CONFLICTS = {
 }
 
 
-def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[MultinodeFlags, list[str]]:
+def worker_command(
+    state: RunState, role: RolePlan, ranks: Ranks
+) -> tuple[MultinodeFlags, list[str]]:
     """What joins the pods, for its shell, and every flag that comes before the user's `args`."""
-    service = launch.workload
+    service = state.workload
     assert isinstance(service, Disaggregated) and service.engine
-    engine, flags = service.engine, worker_flags(service, shape)
+    engine, flags = service.engine, worker_flags(service, role)
 
     def joined(layout: Layout) -> MultinodeFlags:
         if not ranks.engine_flags:
             return MultinodeFlags()
         return multinode_flags(engine, layout, leader=ranks.leader)
 
-    layout = Layout.of(shape)
-    if launch.choices.rendering < 2:
+    layout = Layout.of(role)
+    if state.choices.rendering < 2:
         return joined(layout), [*flags, *joined(layout).args]
 
-    own = read_flags(engine, shape.settings.args)
+    own = read_flags(engine, role.settings.args)
     if engine == "vllm":
         given = {short: _size(own, name) for name, short in _VLLM_SIZES.items()}
         layout = replace(layout, **{short: size for short, size in given.items() if size})
@@ -56,8 +58,8 @@ def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[Multinod
     if "config" not in own:
         final = read_flags(engine, flags) | own
         if engine == "sglang":
-            flags += _expert_flags(final, layout.nodes, shape.settings.env)
-        if engine == "vllm" and shares_domains(launch) and "kv-transfer-config" not in own:
+            flags += _expert_flags(final, layout.nodes, role.settings.env)
+        if engine == "vllm" and shares_domains(state) and "kv-transfer-config" not in own:
             flags.append("--enable-cumem-allocator")  # only such memory crosses nodes on NVLink
 
     def settled(name: str) -> bool:
@@ -70,7 +72,7 @@ def worker_command(launch: Launch, shape: Shape, ranks: Ranks) -> tuple[Multinod
     if engine == "vllm" and not ranks.engine_flags:
         # Dynamo's operator reads the sizes in no other spelling.
         for name in _VLLM_SIZES:
-            if _size(own, name) and f"--{name}" not in shape.settings.args:
+            if _size(own, name) and f"--{name}" not in role.settings.args:
                 kept += [f"--{name}", str(own[name])]
     return MultinodeFlags() if settled("data-parallel-start-rank") else joining, kept
 

@@ -6,7 +6,7 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.plan.roles import ETCD_PORT
 from launcher.render import names
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 SYSTEM_PORT = 9090
 
@@ -34,62 +34,62 @@ _DISCOVERABLE = {
 }
 
 
-def discovery_env(launch: Launch) -> dict[str, str]:
+def discovery_env(state: RunState) -> dict[str, str]:
     """Nothing where an operator sets discovery up."""
-    backend = launch.choices.discovery
+    backend = state.choices.discovery
     if backend == "none":
         return {}
-    env = {"DYN_NAMESPACE": f"{launch.namespace}-{launch.name}", "DYN_DISCOVERY_BACKEND": backend}
+    env = {"DYN_NAMESPACE": f"{state.namespace}-{state.name}", "DYN_DISCOVERY_BACKEND": backend}
     if backend == "etcd":
-        env["ETCD_ENDPOINTS"] = f"http://{names.etcd(launch)}:{ETCD_PORT}"
+        env["ETCD_ENDPOINTS"] = f"http://{names.etcd(state)}:{ETCD_PORT}"
     return env
 
 
-def discovery_patch(launch: Launch) -> Obj:
+def discovery_patch(state: RunState) -> Obj:
     """What a pod template needs beside the env."""
-    if launch.choices.discovery != "kubernetes":
+    if state.choices.discovery != "kubernetes":
         return {}
-    return {"metadata": {"labels": _DISCOVERABLE}, "spec": {"serviceAccountName": _name(launch)}}
+    return {"metadata": {"labels": _DISCOVERABLE}, "spec": {"serviceAccountName": _name(state)}}
 
 
-def discovery_objects(launch: Launch) -> list[Obj]:
-    match launch.choices.discovery:
+def discovery_objects(state: RunState) -> list[Obj]:
+    match state.choices.discovery:
         case "etcd":
-            spec = _service_spec(launch, {labels.ROLE: "etcd"}, "client", ETCD_PORT)
-            return [kinds.SERVICE.new(names.etcd(launch), spec=spec)]
+            spec = _service_spec(state, {labels.ROLE: "etcd"}, "client", ETCD_PORT)
+            return [kinds.SERVICE.new(names.etcd(state), spec=spec)]
         case "kubernetes":
-            return _kubernetes_objects(launch)
+            return _kubernetes_objects(state)
     return []
 
 
-def _kubernetes_objects(launch: Launch) -> list[Obj]:
-    name = _name(launch)
+def _kubernetes_objects(state: RunState) -> list[Obj]:
+    name = _name(state)
     accounts = {
         spec.get("serviceAccountName", name)
-        for shape in launch.shapes.values()
-        for spec in shape.pod_specs
+        for role in state.roles.values()
+        for spec in role.pod_specs
     }
     subjects = [
-        {"kind": "ServiceAccount", "name": account, "namespace": launch.namespace}
+        {"kind": "ServiceAccount", "name": account, "namespace": state.namespace}
         for account in sorted(accounts, key=str)
     ]
-    role = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
+    role_name = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
     # Dynamo counts only ready endpoints, so the peers' Service, which lists all, will not do.
-    spec = _service_spec(launch, _DISCOVERABLE, "system", SYSTEM_PORT)
+    spec = _service_spec(state, _DISCOVERABLE, "system", SYSTEM_PORT)
     return [
         kinds.SERVICE_ACCOUNT.new(name),
         kinds.ROLE.new(name, rules=DISCOVERY_RULES),
-        kinds.ROLE_BINDING.new(name, roleRef=role, subjects=subjects),
+        kinds.ROLE_BINDING.new(name, roleRef=role_name, subjects=subjects),
         kinds.SERVICE.new(name, metadata={"labels": _DISCOVERABLE}, spec=spec),
     ]
 
 
-def _service_spec(launch: Launch, selector: dict[str, str], port_name: str, port: int) -> Obj:
+def _service_spec(state: RunState, selector: dict[str, str], port_name: str, port: int) -> Obj:
     return {
-        "selector": {labels.KEY: launch.key, **selector},
+        "selector": {labels.KEY: state.key, **selector},
         "ports": [{"name": port_name, "port": port}],
     }
 
 
-def _name(launch: Launch) -> str:
-    return names.fit(launch.name, "discovery")
+def _name(state: RunState) -> str:
+    return names.fit(state.name, "discovery")

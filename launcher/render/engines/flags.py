@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.spec.template import literal
 from launcher.spec.workloads import Disaggregated
 
@@ -30,11 +30,11 @@ class Layout:
     ep: int = 1
 
     @classmethod
-    def of(cls, shape: Shape) -> Layout:
-        role = shape.spec
-        assert role is not None
-        tp = role.tensor_parallel(shape.pods * shape.gpus)
-        return cls(shape.pods, shape.gpus, tp, role.pp, role.dp, role.ep or 1)
+    def of(cls, role: RolePlan) -> Layout:
+        role_name = role.spec
+        assert role_name is not None
+        tp = role_name.tensor_parallel(role.pods * role.gpus)
+        return cls(role.pods, role.gpus, tp, role_name.pp, role_name.dp, role_name.ep or 1)
 
     @property
     def copy_gpus(self) -> int:
@@ -89,24 +89,24 @@ def multinode_flags(engine: str, layout: Layout, *, leader: bool) -> MultinodeFl
     )
 
 
-def worker_flags(service: Disaggregated, shape: Shape) -> list[str]:
+def worker_flags(service: Disaggregated, role: RolePlan) -> list[str]:
     """The model, the parallelism and the worker's part in disaggregation."""
     assert service.engine and service.model
-    mode = shape.role if service.prefill else None
+    mode = role.name if service.prefill else None
     model = {"model_path" if service.engine == "sglang" else "model": literal(service.model)}
     flags = _pairs(
         **model,
         served_model_name=literal(service.served_model_name or service.model),
         disaggregation_mode=mode,
     )
-    layout = Layout.of(shape)
+    layout = Layout.of(role)
     match service.engine:
         case "sglang":
             return flags + _sglang(layout, mode)
         case "vllm":
             return flags + _vllm(layout, mode)
         case "trtllm":
-            return flags + _trtllm(layout, mode, shape.settings.args)
+            return flags + _trtllm(layout, mode, role.settings.args)
 
 
 def _sglang(layout: Layout, mode: str | None) -> list[str]:

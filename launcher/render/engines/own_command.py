@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.roles import WORKER_ROLES, Shape
+from launcher.plan.roles import WORKER_ROLES, RolePlan
 from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, literal, main_container
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 # A command with any of these already joins its nodes in a way of its own.
 _OWN_FLAGS = re.compile(
@@ -28,19 +28,19 @@ _TOKEN = re.compile(
 )
 
 
-def with_multinode_flags(template: Obj, launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+def with_multinode_flags(template: Obj, state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     """Unchanged unless the command visibly runs `dynamo.<engine>` and lacks the flags."""
-    engine = getattr(launch.workload, "engine", None)
-    if not (engine and ranks.engine_flags and shape.role in WORKER_ROLES and shape.pods > 1):
+    engine = getattr(state.workload, "engine", None)
+    if not (engine and ranks.engine_flags and role.name in WORKER_ROLES and role.pods > 1):
         return template
     container = main_container(template)
     command, args = container.get("command", []), container.get("args", [])
     words, module = [*command, *args], f"dynamo.{engine}"
-    if not shape.settings.command or _OWN_FLAGS.search(" ".join(words)):
+    if not role.settings.command or _OWN_FLAGS.search(" ".join(words)):
         return template
 
     def missing(call: Sequence[str]) -> MultinodeFlags:
-        flags = multinode_flags(engine, _layout(shape, call), leader=ranks.leader)
+        flags = multinode_flags(engine, _layout(role, call), leader=ranks.leader)
         switches = {"--data-parallel-hybrid-lb", "--headless"}.intersection(call)
         return MultinodeFlags(tuple(a for a in flags.args if a not in switches), flags.shell)
 
@@ -76,9 +76,9 @@ def _in_script(script: str, module: str, missing: Callable[[list[str]], Multinod
     return "".join(pieces) + script[done:]
 
 
-def _layout(shape: Shape, call: Sequence[str]) -> Layout:
+def _layout(role: RolePlan, call: Sequence[str]) -> Layout:
     """The sizes on the command line. Any that it does not show come from the role."""
-    text, role = " ".join(call), Layout.of(shape)
+    text, role_name = " ".join(call), Layout.of(role)
     sizes = {}
     for short, long in _SIZES.items():
         flag = rf"(?<!\S)(?:--{long}.parallel.size|-{short})[ =](\S+)"
@@ -86,7 +86,7 @@ def _layout(shape: Shape, call: Sequence[str]) -> Layout:
             shown = re.fullmatch(r"[1-9][0-9]{0,5}", given[-1])
             sizes[short] = int(given[-1]) if shown else None
     if not sizes:
-        return role
-    known = {name: sizes.get(name, 1) or getattr(role, name) for name in ("pp", "dp")}
-    rest = max(role.nodes * role.node_gpus // (known["pp"] * known["dp"]), 1)
-    return Layout(role.nodes, role.node_gpus, sizes.get("tp", 1) or rest, **known)
+        return role_name
+    known = {name: sizes.get(name, 1) or getattr(role_name, name) for name in ("pp", "dp")}
+    rest = max(role_name.nodes * role_name.node_gpus // (known["pp"] * known["dp"]), 1)
+    return Layout(role_name.nodes, role_name.node_gpus, sizes.get("tp", 1) or rest, **known)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.roles import Shape
+from launcher.plan.roles import RolePlan
 from launcher.render.engines.command import worker_command
 from launcher.render.engines.discovery import SYSTEM_PORT, discovery_env, discovery_patch
 from launcher.render.engines.flags import BOOTSTRAP_PORT
@@ -12,7 +12,7 @@ from launcher.render.engines.transfer import transfer_patch
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER
 from launcher.spec.workloads import Disaggregated
-from launcher.state.run import Launch
+from launcher.state.run import RunState
 
 _PROBE_PERIOD = 10
 _MODEL_LOAD_SECONDS = 2 * 3600
@@ -32,19 +32,19 @@ _WORKER_ENV = {
 _MULTI_NODE_NVLINK_ENV = {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1"}
 
 
-def engine_template(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
+def engine_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     """Laid under the user's settings; the user's `args` follow these."""
-    service = launch.workload
-    if not (isinstance(service, Disaggregated) and service.engine and shape.spec):
+    service = state.workload
+    if not (isinstance(service, Disaggregated) and service.engine and role.spec):
         return {}
-    container = _frontend(service) if shape.role == "frontend" else _worker(launch, shape, ranks)
-    container["env"] = [*_env(discovery_env(launch), _POD_FIELDS), *container["env"]]
-    if shape.settings.command:
+    container = _frontend(service) if role.name == "frontend" else _worker(state, role, ranks)
+    container["env"] = [*_env(discovery_env(state), _POD_FIELDS), *container["env"]]
+    if role.settings.command:
         container.pop("command", None)
     template = {"spec": {"containers": [{"name": CONTAINER, **container}]}}
-    if launch.choices.rendering >= 2:
-        template = merge(template, transfer_patch(launch, shape))
-    return merge(template, discovery_patch(launch))
+    if state.choices.rendering >= 2:
+        template = merge(template, transfer_patch(state, role))
+    return merge(template, discovery_patch(state))
 
 
 def _frontend(service: Disaggregated) -> Obj:
@@ -56,14 +56,14 @@ def _frontend(service: Disaggregated) -> Obj:
     }
 
 
-def _worker(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
-    service = launch.workload
+def _worker(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
+    service = state.workload
     assert isinstance(service, Disaggregated) and service.engine
     ports = {"system": SYSTEM_PORT}
-    if service.engine == "sglang" and shape.role == "prefill":
+    if service.engine == "sglang" and role.name == "prefill":
         ports["bootstrap"] = BOOTSTRAP_PORT
-    env = _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if shape.claims else {})
-    if launch.choices.rendering < 2:
+    env = _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if role.claims_channel else {})
+    if state.choices.rendering < 2:
         env = {"DYN_SYSTEM_ENABLED": "true"} | env
     elif service.engine == "vllm":
         env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(_MODEL_LOAD_SECONDS)
@@ -75,9 +75,9 @@ def _worker(launch: Launch, shape: Shape, ranks: Ranks) -> Obj:
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         **(_probes(SYSTEM_PORT, _MODEL_LOAD_SECONDS) if ranks.leader else {}),
     }
-    if shape.settings.command:
+    if role.settings.command:
         return container
-    joining, args = worker_command(launch, shape, ranks)
+    joining, args = worker_command(state, role, ranks)
     return container | {
         "command": joining.around(["python3", "-m", f"dynamo.{service.engine}"]),
         "args": args,

@@ -5,36 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from launcher.findings import Finding
-from launcher.plan.roles import WORKER_ROLES, Shape
+from launcher.plan.roles import WORKER_ROLES, RolePlan
 from launcher.render.engines.flags import Layout
 from launcher.render.stack import Runtime
 from launcher.spec.workloads import AnyWorkload, Disaggregated
 
 
-def refusals(workload: AnyWorkload, shapes: Mapping[str, Shape], runtime: Runtime) -> list[Finding]:
+def refusals(
+    workload: AnyWorkload, roles: Mapping[str, RolePlan], runtime: Runtime
+) -> list[Finding]:
     if not isinstance(workload, Disaggregated) or not workload.engine:
         return []
     return [
-        Finding("unsupported-stack", f"{shape.role}: {cause}", fix, waiting_helps=False)
-        for shape in shapes.values()
-        if shape.role in WORKER_ROLES
-        for cause, fix in _obstacles(workload.engine, shape, runtime)
+        Finding("unsupported-stack", f"{role.name}: {cause}", fix, waiting_helps=False)
+        for role in roles.values()
+        if role.name in WORKER_ROLES
+        for cause, fix in _obstacles(workload.engine, role, runtime)
     ]
 
 
-def _obstacles(engine: str, shape: Shape, runtime: Runtime) -> Iterator[tuple[str, str]]:
-    if engine == "trtllm" and shape.pods > 1 and not runtime.launches_mpi:
-        words = " ".join([*(shape.settings.command or ()), *shape.settings.args])
-        if not shape.settings.command or ("dynamo.trtllm" in words and "mpirun" not in words):
+def _obstacles(engine: str, role: RolePlan, runtime: Runtime) -> Iterator[tuple[str, str]]:
+    if engine == "trtllm" and role.pods > 1 and not runtime.launches_mpi:
+        words = " ".join([*(role.settings.command or ()), *role.settings.args])
+        if not role.settings.command or ("dynamo.trtllm" in words and "mpirun" not in words):
             yield (
-                f"TensorRT-LLM on {shape.pods} nodes is started by MPI over SSH, which the "
+                f"TensorRT-LLM on {role.pods} nodes is started by MPI over SSH, which the "
                 f"{runtime.name} runtime does not set up.",
                 'Use runtime="dynamo" on a cluster with the Dynamo operator, keep each replica on '
                 'one node, or use engine="sglang" or "vllm".',
             )
-    if shape.settings.command:
+    if role.settings.command:
         return
-    layout = Layout.of(shape)
+    layout = Layout.of(role)
     if layout.nodes > 1 and not layout.node_gpus:
         yield (
             f"an engine cannot be split over {layout.nodes} nodes with no GPUs.",

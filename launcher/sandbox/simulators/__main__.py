@@ -14,7 +14,7 @@ from pathlib import Path
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Mirror
+from launcher.cluster.informer import Informer
 from launcher.kube import kinds
 from launcher.sandbox import processes
 from launcher.sandbox.controller import Controller
@@ -43,7 +43,7 @@ def main(listener: socket.socket) -> None:
     ]
     extras: dict[str, Controller] = {}
     changes: queue.SimpleQueue[Settings | None] = queue.SimpleQueue()
-    Mirror(
+    Informer(
         api,
         kinds.CONFIG_MAP,
         SETTINGS_NAMESPACE,
