@@ -20,8 +20,9 @@ from launcher.driver.preflight import preflight
 from launcher.driver.start import name_for, start
 from launcher.driver.store import RunStore
 from launcher.errors import InvalidInput, LauncherError, RunFailed, RunNotFound
-from launcher.model import check_model, without_check_settings
+from launcher.model import check_model
 from launcher.placement.hardware import described_cluster
+from launcher.plan.kinds import as_stored, policy_of
 from launcher.reconcile.changes import difference
 from launcher.reconcile.prepare import prepare, refuse
 from launcher.reconcile.preview import Preview
@@ -29,7 +30,7 @@ from launcher.run import Run, showing
 from launcher.shipping import ship
 from launcher.spec.fleet import Fleet
 from launcher.spec.values import check_run_name
-from launcher.spec.workloads import AnyWorkload, Disaggregated, require_workload
+from launcher.spec.workloads import AnyWorkload, require_workload
 from launcher.status import Diagnosis, Phase, Plan, Status
 
 if TYPE_CHECKING:
@@ -96,8 +97,8 @@ class Launcher:
         workload = ship(require_workload(workload))
         found = workload.name and record.read(self._api, self.namespace, workload.name)
         if found and found.state.outcome != "Deleting" and not replace:
-            refuse(difference(found.state.workload, without_check_settings(workload)))
-            if isinstance(workload, Disaggregated) and not found.state.outcome:
+            refuse(difference(found.state.revision.workload, as_stored(workload)))
+            if policy_of(workload).model_check and not found.state.outcome:
                 # A submit would only attach.
                 workload = workload.model_copy(update={"model_check": False})
         preview, notes = self._preview(workload, None)
@@ -200,7 +201,7 @@ class Launcher:
         else:
             cluster = discover(self._api, self.namespace, workload)
         state, preview = prepare(workload, name_for(workload), cluster)
-        return preview, check_model(workload, state, cluster)
+        return preview, check_model(state, cluster)
 
 
 def _checked(name: str) -> str:

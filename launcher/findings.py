@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+WARNING = "Warning: "
+"""How a note starts that every view puts in front of the user."""
+
 
 @dataclass(frozen=True)
 class Evidence:

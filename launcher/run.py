@@ -154,7 +154,7 @@ class Run:
         """Run the same workload again from the start, with new pods."""
 
         def change(store: RunStore) -> None:
-            start.begin_again(store, store.record().state.workload)
+            start.begin_again(store, store.record().state.revision.workload)
 
         return self._change(change, timeout, on_event)
 

@@ -8,9 +8,6 @@ from typing import Any, Literal
 
 from launcher.findings import Finding
 
-WARNING = "Warning: "
-"""How a note starts that every view puts in front of the user."""
-
 
 class Phase(StrEnum):
     WAITING = "Waiting"

@@ -26,7 +26,7 @@ def rendered(launch):
 def views(launch):
     """A digest of the JSON of its plan on four racks, and of its status while it has no pods."""
     status = describe(look(launch, Snapshot("team"), 1.8e9 + 5), None)
-    plan = Launcher(namespace="team").plan(launch.workload, fleet=Fleet(racks=4))
+    plan = Launcher(namespace="team").plan(launch.revision.workload, fleet=Fleet(racks=4))
     return {"plan": digest(plan.to_dict()), "status": digest(status.to_dict())}
 
 

@@ -15,6 +15,7 @@ from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.capacity.requests import ask, capacity_finding, capacity_objects
 from launcher.sandbox import hardware
 from launcher.spec.workloads import Disaggregated, Role, Training
@@ -40,7 +41,7 @@ class World:
 
     def __init__(self, workload, provisioner="placeholders", in_sight="cluster-autoscaler"):
         choices = Choices(autoscaler=provisioner, options={"autoscalers": in_sight})
-        self.launch = RunState("ns", workload.name, workload, choices)
+        self.launch = RunState("ns", workload.name, compile_workload(workload, choices))
         self.launch.sync_replicas()
         self.nodes = {"cpu": Node.parse(self._allocatable(hardware.node("cpu")))}
         self.pods, self.events, self.objects, self.others, self.now = [], [], {}, [], T0

@@ -8,6 +8,7 @@ import pytest
 from launcher import Fleet, Launcher, Training
 from launcher.integrations.kubernetes.render import Native
 from launcher.plan.choices import RENDERING, Choices
+from launcher.plan.revision import compile_workload
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, read_flags, refusals
 from launcher.render.engines.transfer import SIDES
 from launcher.render.pods import command_words, pod_template
@@ -30,7 +31,7 @@ def launch_of(
     fields = {"model": "m", **fields}
     service = Disaggregated(name=name, image="i", engine=engine, decode=decode, **fields)
     chosen = {"rendering": RENDERING, "discovery": discovery, "nvlink": nvlink, **dict(choices)}
-    launch = RunState("team", name, service, Choices(**chosen))
+    launch = RunState("team", name, compile_workload(service, Choices(**chosen)))
     launch.sync_replicas()
     return launch
 
@@ -196,7 +197,7 @@ def test_kubernetes_discovery_is_granted_to_every_account_in_use():
 )
 def test_a_layout_that_the_engine_cannot_run_is_refused_with_the_alternative(engine, role, fix):
     launch = launch_of(engine, role)
-    [finding] = refusals(launch.workload, launch.roles, Native())
+    [finding] = refusals(launch.revision.workload, launch.roles, Native())
     assert finding.cause.startswith("decode: ") and fix in finding.fix
 
 
@@ -206,7 +207,7 @@ def test_multi_node_trtllm_is_accepted_where_something_starts_mpi():
 
     for role, runtime in ((Role(gpus=8), WithMpi()), (Role(gpus=8, command=["mpirun"]), Native())):
         launch = launch_of("trtllm", role)
-        assert refusals(launch.workload, launch.roles, runtime) == []
+        assert refusals(launch.revision.workload, launch.roles, runtime) == []
 
 
 WIDE = "--enable-dp-lm-head --moe-dense-tp-size --moe-a2a-backend --deepep-mode"
@@ -262,7 +263,7 @@ def test_dynamos_operator_is_given_the_users_sizes_in_its_own_spelling():
 
 def test_the_plan_shows_what_rank_0_runs():
     launch = launch_of("vllm", Role(gpus=8, dp=8, args=["--own", "<a b>"]))
-    plan = Launcher().plan(launch.workload, fleet=Fleet(racks=1))
+    plan = Launcher().plan(launch.revision.workload, fleet=Fleet(racks=1))
     commands = plan.to_dict()["commands"]
     words = [word.replace("$(LAUNCHER_LEADER_ADDR)", "lead") for word in commands["decode"]]
     assert words == argv(container(launch))
@@ -287,7 +288,7 @@ def test_a_word_reads_the_same_with_and_without_the_ranks_shell(text, tmp_path):
         env={"PET_NODE_RANK": "own"},
         pod_patch={"spec": {"containers": [{"name": "main", "env": entries}]}},
     )
-    launch = RunState("team", "t", job, Choices(rendering=RENDERING))
+    launch = RunState("team", "t", compile_workload(job, Choices(rendering=RENDERING)))
     launch.sync_replicas()
 
     def words(index, offset):

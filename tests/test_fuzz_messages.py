@@ -22,6 +22,7 @@ from launcher.kube.objects import format_time, merge, owner_reference
 from launcher.kube.resources import GPU
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.capacity.requests import ask, capacity_objects
 from launcher.spec.workloads import Training
 from launcher.state.run import RunState
@@ -238,7 +239,9 @@ def diagnosed(rng):
 def signalled(rng):
     provisioner = rng.choice(list(PROVISIONERS))
     choices = Choices(autoscaler=provisioner, options={"autoscalers": "cluster-autoscaler"})
-    launch = RunState("ns", "j", Training(name="j", image="w:1", nodes=2), choices)
+    launch = RunState(
+        "ns", "j", compile_workload(Training(name="j", image="w:1", nodes=2), choices)
+    )
     launch.sync_replicas()
     ask(launch, list(launch.replicas.values()), Snapshot(nodes={}, occupants=()), T0)
     objects, pods = [], []

@@ -13,6 +13,7 @@ from launcher.driver import record
 from launcher.findings import Evidence
 from launcher.kube import kinds, labels
 from launcher.plan.choices import Choices
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.resets import storable
 from launcher.spec.document import to_document
 from launcher.spec.values import MAX_NODES, MAX_REPLICAS, MAX_SPEC_BYTES
@@ -29,7 +30,7 @@ def config_map(launch, version="1"):
 def test_a_record_of_format_1_opens_whole():
     stored = json.loads((STORED / "record-1.json").read_text())
     launch = record.decode(stored).launch
-    assert launch.workload.prefill.replicas == 3
+    assert launch.revision.workload.prefill.replicas == 3
     assert launch.replicas["decode-0"].assignment.rack == "rack-1"
     written = record.encode(launch)["data"]
     assert json.loads(written["workload.json"]) == json.loads(stored["data"]["workload.json"])
@@ -42,7 +43,9 @@ def test_a_record_of_format_1_opens_whole():
 def test_a_later_format_asks_for_an_upgrade():
     workload = Disaggregated(name="s", image="i", decode=Role(gpus=4))
     with pytest.raises(LauncherError, match="Upgrade launcher"):
-        record.decode(config_map(RunState("default", "s", workload, Choices()), "3"))
+        record.decode(
+            config_map(RunState("default", "s", compile_workload(workload, Choices())), "3")
+        )
 
 
 def test_the_largest_run_fits_in_its_config_map_at_its_worst():
@@ -50,7 +53,11 @@ def test_the_largest_run_fits_in_its_config_map_at_its_worst():
     role = Role(replicas=MAX_REPLICAS, nodes=MAX_NODES // MAX_REPLICAS)
     bare = Disaggregated(name="s", image="i", decode=role, files={"/f": ""})
     padding = "x" * (MAX_SPEC_BYTES - len(json.dumps(to_document(bare))))
-    launch = RunState("default", "s", bare.model_copy(update={"files": {"/f": padding}}), Choices())
+    launch = RunState(
+        "default",
+        "s",
+        compile_workload(bare.model_copy(update={"files": {"/f": padding}}), Choices()),
+    )
     launch.sync_replicas()
     racks = [f"{rng.randbytes(18).hex()}.32766" for _ in range(MAX_NODES // 16)]
 

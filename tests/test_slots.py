@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from launcher import Disaggregated, Finding, Role
 from launcher.plan.choices import Choices
+from launcher.plan.revision import compile_workload
 from launcher.reconcile import batches
 from launcher.reconcile.changes import next_revision
 from launcher.state.run import Assignment, RunState
@@ -20,7 +21,7 @@ class Rollout:
         workload = Disaggregated(
             name="s", image="i", decode=Role(replicas=count + 1, gpus=4), **limits
         )
-        self.launch = RunState("default", "s", workload, Choices(nvlink="none"))
+        self.launch = RunState("default", "s", compile_workload(workload, Choices(nvlink="none")))
         self.launch.sync_replicas()
         self.launch.put(replace(self.launch.gangs["base"], served=True))
         self.lingering, self.now = set(), 0.0

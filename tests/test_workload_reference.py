@@ -9,6 +9,7 @@ import pytest
 from launcher.argo.packing import MAX_PACKED_BYTES
 from launcher.loading import textfile, yamlfile
 from launcher.plan.choices import Choices
+from launcher.plan.revision import compile_workload
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
 from launcher.shipping import folder
@@ -62,7 +63,9 @@ def test_each_field_is_listed_with_its_default_and_choices(model):
 
 
 def test_the_env_is_what_pods_get():
-    launch = RunState("team", "j", Training(name="j", image="i", nodes=2), Choices())
+    launch = RunState(
+        "team", "j", compile_workload(Training(name="j", image="i", nodes=2), Choices())
+    )
     launch.sync_replicas()
     segment = launch.replicas["trainer-0"]
     template = pod_template(launch, launch.gangs["base"], segment, Ranks("lead"), {}, gated=False)

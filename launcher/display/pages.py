@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from launcher.display.text import duration, shorten
-from launcher.findings import Finding
-from launcher.status import WARNING
+from launcher.findings import WARNING, Finding
 from launcher.words import count, some
 
 if TYPE_CHECKING:

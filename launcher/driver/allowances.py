@@ -5,21 +5,22 @@ from __future__ import annotations
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
 from launcher.kube import kinds
+from launcher.plan.kinds import kind_of, policy_of
 from launcher.render.devices import NO_IPC_LOCK, RDMA
 from launcher.render.engines import NEW_VOLUMES
 from launcher.spec.pods import PodSettings
-from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.spec.workloads import AnyWorkload
 
 
 def allowances(api: Api, namespace: str, workload: AnyWorkload) -> dict[str, str]:
     """Options for the run's choices. It asks only what this workload depends on."""
-    roles = workload.roles.values() if isinstance(workload, Disaggregated) else ()
+    roles = kind_of(workload).written_roles(workload).values()
     settings: list[PodSettings] = [workload, *roles]
     found = {}
     asked = [(s.resources, s.pod_patch, getattr(s, "leader_patch", None)) for s in settings]
     if RDMA.search(str(asked)) and _refuses_ipc_lock(api, namespace):
         found[NO_IPC_LOCK] = "true"
-    if cache := getattr(workload, "model_cache", None):
+    if cache := policy_of(workload).model_cache:
         claims = {cache, *(volume.claim for s in settings for volume in s.volumes)}
         if all(_is_absent(api, namespace, claim) for claim in claims):
             found[NEW_VOLUMES] = "true"

@@ -15,8 +15,9 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CLIQUE, GPU_DRIVER
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo, DraDriver
+from launcher.plan.kinds import policy_of
 from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
-from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.spec.workloads import AnyWorkload
 
 
 def discover(
@@ -50,7 +51,7 @@ def discover(
         objects = {
             k: found for k, future in listed.items() if (found := future.result()) is not None
         }
-        engine = isinstance(workload, Disaggregated) and workload.engine
+        engine = workload and policy_of(workload).engine
         return ClusterInfo(
             snapshot=replace(snapshot, objects={**snapshot.objects, **objects}),
             served=served,

@@ -121,7 +121,9 @@ def wait(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
 
 def _unless_replaced(mine: RunState, now: RunState) -> RunState:
     """A scale or a restart is still the caller's run. Another spec under its name is not."""
-    if now.revision != mine.revision and difference(mine.workload, now.workload):
+    if now.revision.id != mine.revision.id and difference(
+        mine.revision.workload, now.revision.workload
+    ):
         message = f"{now.name} was replaced by a different workload of the same name."
         raise RunFailed(message, code="replaced")
     return now

@@ -56,7 +56,7 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
     statuses, now = [], api.now()
     for record in sorted(records, key=lambda record: record.state.name):
         state, objects = record.state, owned[record.state.key]
-        pods, key = objects.pop(kinds.POD, []), state.workload.topology_key
+        pods, key = objects.pop(kinds.POD, []), state.policy.topology_key
         ctx = look(state, Snapshot(namespace, key, pods, objects, events, nodes), now)
         driver = holder_of(leases.get(name_of(record.obj)), now)
         status = status_of(ctx, ctx.findings or ctx.state.findings, driver)

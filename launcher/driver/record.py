@@ -8,7 +8,7 @@ import io
 import json
 import zlib
 from collections.abc import Container
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -22,7 +22,8 @@ from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of, owner_reference
-from launcher.plan.choices import RENDERING
+from launcher.plan.choices import RENDERING, Choices
+from launcher.plan.revision import compile_workload
 from launcher.render import names
 from launcher.spec.document import from_document, to_document
 from launcher.state import wire
@@ -39,7 +40,6 @@ _DAMAGE = (
     *(OSError, EOFError, zlib.error, InvalidInput),
 )
 _REASONS = 8
-_NOT_STATE = ("namespace", "name", "workload", "shapes")
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,8 @@ class Record:
 
 @cache
 def _adapters() -> dict[str, TypeAdapter[Any]]:
-    types = get_type_hints(RunState)
-    return {
-        f.name: TypeAdapter(types[f.name]) for f in fields(RunState) if f.name not in _NOT_STATE
-    }
+    types = get_type_hints(RunState) | {"choices": Choices, "revision": str}
+    return {key.field: TypeAdapter(types[key.field]) for key in wire.STATE.values()}
 
 
 def format_of(state: RunState) -> str:
@@ -80,12 +78,13 @@ def encode(state: RunState, *, with_workload: bool = True) -> Obj:
     if surplus := sorted(explained, key=lambda gang: not gang.parked)[_REASONS:]:
         state = state.copy()
         state.put(*(replace(gang, why=None) for gang in surplus))
-    text = json.dumps(wire.dump(vars(state), wire.STATE), separators=(",", ":"))
+    fields = vars(state) | {"choices": state.choices, "revision": state.revision.id}
+    text = json.dumps(wire.dump(fields, wire.STATE), separators=(",", ":"))
     plain = len(text) <= _PLAIN_BYTES
     packed = None if plain else base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
     data = {_STATE: text if plain else None}
     if with_workload:
-        data[_WORKLOAD] = json.dumps(to_document(state.workload), ensure_ascii=False)
+        data[_WORKLOAD] = json.dumps(to_document(state.revision.workload), ensure_ascii=False)
     return {"data": data, "binaryData": {_PACKED_STATE: packed}}
 
 
@@ -103,7 +102,10 @@ def decode(obj: Obj) -> Record:
         loaded = wire.load(stored, wire.STATE)
         known = {key: _adapters()[key].validate_python(value) for key, value in loaded.items()}
         workload = from_document(json.loads(obj["data"][_WORKLOAD]))
-        state = RunState(namespace, name, workload, **known)
+        revision = compile_workload(
+            workload, known.pop("choices"), known.pop("revision", labels.RENDERED)
+        )
+        state = RunState(namespace, name, revision, **known)
         _check_whole(state)
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0].rstrip(".")
@@ -168,7 +170,7 @@ def create(api: Api, state: RunState, owner: Obj | None) -> Record | None:
 
 def write(api: Api, record: Record, state: RunState) -> Record | None:
     """Replace `record`'s launch; None if someone else has changed the record since it was read."""
-    patch = encode(state, with_workload=state.workload is not record.state.workload)
+    patch = encode(state, with_workload=state.revision is not record.state.revision)
     patch["metadata"] = {
         "resourceVersion": str(record.version),
         "labels": {labels.RECORD: format_of(state)},

@@ -13,7 +13,9 @@ from launcher.driver.discover import discover
 from launcher.driver.loop import OnEvent
 from launcher.driver.preflight import preflight
 from launcher.driver.store import RunStore
-from launcher.model import check_model, without_check_settings
+from launcher.model import check_model
+from launcher.plan.kinds import as_stored
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.changes import difference, next_revision
 from launcher.reconcile.prepare import prepare, refuse
 from launcher.spec.workloads import AnyWorkload
@@ -41,7 +43,7 @@ def start(
         elif store.create(_checked(store, workload), owner):
             return
     old = record.state
-    if changed := difference(old.workload, without_check_settings(workload)):
+    if changed := difference(old.revision.workload, as_stored(workload)):
         refuse(None if replacing else changed)
     # A launch that gave up for want of capacity is worth another go, as its exit code said.
     transient = old.outcome == "Failed" and any(f.waiting_helps for f in old.findings[:1])
@@ -55,13 +57,13 @@ def begin_again(store: RunStore, workload: AnyWorkload, *, submitted: bool = Fal
     The model is checked only when the workload is `submitted`: a record does not say how.
     """
     old = store.record().state
-    revision, new = old.revision, _checked(store, workload, old, model=submitted)
+    revision, new = old.revision.id, _checked(store, workload, old, model=submitted)
     disown_kept(store.api, old)
     # Someone else who got there first with this very spec has done the job.
     store.update(
         lambda old: (
             old
-            if old.revision != revision and old.workload == new.workload
+            if old.revision.id != revision and old.revision.workload == new.revision.workload
             else next_revision(old, new)
         )
     )
@@ -72,14 +74,14 @@ def _checked(
 ) -> RunState:
     api = store.api
     cluster = discover(api, store.namespace, workload, store.cache)
-    state, preview = prepare(without_check_settings(workload), store.name, cluster)
-    notes = check_model(workload, state, cluster) if model else ()
+    state, preview = prepare(workload, store.name, cluster)
+    notes = check_model(state, cluster) if model else ()
     cleared, now = preflight(api, preview.state, old), api.now()
     disown_kept(api, state)
+    choices = replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.skipped))
     return replace(
         state,
-        choices=replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.skipped)),
-        revision=secrets.token_hex(4),
+        revision=compile_workload(as_stored(workload), choices, secrets.token_hex(4)),
         submitted=now,
         started=now,
         priority=cleared.priority,

@@ -104,7 +104,7 @@ class RunStore:
             pass
 
     def snapshot(self, state: RunState) -> Snapshot:
-        snapshot = self.cache.snapshot(state.workload.topology_key)
+        snapshot = self.cache.snapshot(state.policy.topology_key)
 
         def made_here(objects: Sequence[Obj]) -> list[Obj]:
             return [obj for obj in objects if not names.is_rendered(obj) or is_doomed(obj)]
@@ -140,7 +140,7 @@ class RunStore:
         return record
 
     def _watch(self, state: RunState) -> None:
-        if self._watched == state.revision:
+        if self._watched == state.revision.id:
             return
         choices = state.choices
         self.managed |= managed_kinds(choices) | {Kind(*kind) for kind in state.earlier_kinds}
@@ -152,4 +152,4 @@ class RunStore:
         if volumes_of(state):
             others += [kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS]
         self.cache.include([kinds.POD, *self.managed], others, fleet=True)
-        self._watched = state.revision
+        self._watched = state.revision.id

@@ -1,5 +1,5 @@
 """The model check: whether each engine can cut its model the way that its command says."""
 
-from launcher.model.check import check_model, without_check_settings
+from launcher.model.check import check_model
 
-__all__ = ["check_model", "without_check_settings"]
+__all__ = ["check_model"]

@@ -22,7 +22,6 @@ from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
 from launcher.spec.template import main_container
-from launcher.spec.workloads import AnyWorkload, Disaggregated
 from launcher.state.run import RunState
 
 _GPU_MEMORY = "nvidia.com/gpu.memory"  # in MiB, set by GPU Feature Discovery
@@ -32,35 +31,28 @@ _Outcome = Finding | str
 """A refusal, or a note."""
 
 
-def without_check_settings(workload: AnyWorkload) -> AnyWorkload:
-    """The workload as a run stores it. How it was checked is no part of what it runs."""
-    if not isinstance(workload, Disaggregated):
-        return workload
-    return workload.model_copy(update={"model_check": True, "model_config_file": None})
-
-
-def check_model(workload: AnyWorkload, state: RunState, cluster: ClusterInfo) -> tuple[str, ...]:
+def check_model(state: RunState, cluster: ClusterInfo) -> tuple[str, ...]:
     """Notes on what may fail or was not checked. Raises Refused for what is certain to fail."""
-    if not (isinstance(workload, Disaggregated) and workload.model_check):
+    policy = state.policy
+    if not policy.model_check:
         return ()
 
     @cache
     def read(model: str, revision: str) -> Dimensions | str:
         try:
-            if workload.model_config_file:
-                return source.from_file(workload.model_config_file)
+            if policy.model_config_file:
+                return source.from_file(policy.model_config_file)
             return source.from_hub(model, revision or None, offline=cluster.offline)
         except source.Unreadable as reason:
             return str(reason)
 
-    outcomes = list(dict.fromkeys(_outcomes(workload, state, cluster, read)))
+    outcomes = list(dict.fromkeys(_outcomes(state, cluster, read)))
     if refusals := [outcome for outcome in outcomes if isinstance(outcome, Finding)]:
         raise Refused(findings=refusals)
     return tuple(printable(str(note)) for note in outcomes)
 
 
 def _outcomes(
-    service: Disaggregated,
     state: RunState,
     cluster: ClusterInfo,
     read: Callable[[str, str], Dimensions | str],
@@ -75,7 +67,7 @@ def _outcomes(
                 yield _refusal(f"{role} cannot start: {reason}.", "Correct its args.")
             except ValueError as reason:
                 yield f"{skipped} {reason}."
-        elif service.engine or service.model_config_file:
+        elif state.policy.engine or state.policy.model_config_file:
             yield f"{skipped} its command does not plainly run one engine."
     if len(workers) == 2:
         yield from _agreement(workers["prefill"], workers["decode"])

@@ -10,8 +10,7 @@ from launcher.placement.contention import contestants
 from launcher.placement.fit import NodeInfo
 from launcher.placement.packing import Capacity, Mix, pack
 from launcher.placement.pool import ANYWHERE, RackPool, fill, in_order, need_of, weight
-from launcher.plan.roles import WORKER_ROLES, RolePlan
-from launcher.spec.workloads import Training
+from launcher.plan.roles import RolePlan
 from launcher.state.run import BASE, Assignment, Replica, RunState
 
 Placement = dict[str, tuple[str | None, list[str]]]
@@ -28,9 +27,9 @@ def place(
 
     Racks in `avoid` are used only where more fits with them.
     """
-    one_rack = state.workload.placement == "one-rack"
+    one_rack = state.policy.one_rack
     roles = sorted(
-        (role for role in state.roles.values() if role.name in WORKER_ROLES),
+        (role for role in state.roles.values() if role.worker),
         key=lambda role: -weight(role),
     )
     first, second = roles[0], roles[-1]
@@ -40,7 +39,7 @@ def place(
 
     # Where someone else picked the run's one rack, any of the floor's can stand for it.
     unknown = min(pool.racks, default=ANYWHERE) if one_rack else ANYWHERE
-    assigned = {r.rack or unknown for r in state.replicas.values() if _holds_rack(r)}
+    assigned = {r.rack or unknown for r in state.replicas.values() if _holds_rack(state, r)}
     racks = {
         name: _capacity(state, infos, first, second, want, fresh=name not in assigned)
         for name, infos in _open_racks(state, pool, assigned).items()
@@ -69,8 +68,8 @@ def place(
         for replica, taken in zip(members[0] + members[1], nodes, strict=True):
             placement[replica.name] = (name, taken)
     for replica in replicas:
-        role = state.roles[replica.role]
-        if role.name not in WORKER_ROLES:
+        role = state.role_of(replica)
+        if not role.worker:
             need = need_of(role)
             taken = fill((r for r in pool.infos if r.fits(need)), need, role.pods)
             if len(taken) == role.pods:
@@ -83,7 +82,7 @@ def place(
 def assign(state: RunState, placement: Placement, now: float, *, pinned: bool = True) -> None:
     """Record a placement in the launch, with a group for each rack and the domains it needs."""
     choices = state.choices
-    one_rack = state.workload.placement == "one-rack"
+    one_rack = state.policy.one_rack
     only = next((rack for rack, _ in placement.values() if rack and one_rack), None)
     known = [
         (r.rack or only, r.assignment)
@@ -99,7 +98,7 @@ def assign(state: RunState, placement: Placement, now: float, *, pinned: bool = 
     sizes: Counter[int] = Counter()
     for name, (rack, nodes) in placement.items():
         replica = state.replicas[name]
-        role = state.roles[replica.role]
+        role = state.role_of(replica)
         place = Assignment()
         if role.in_rack:
             shared = choices.placer != "scheduler" or one_rack
@@ -108,7 +107,7 @@ def assign(state: RunState, placement: Placement, now: float, *, pinned: bool = 
             place = Assignment(rack if pinned else None, groups[rack])
         if role.claims_channel:
             scope = ("replica", name) if choices.nvlink == "replica" else rack
-            scope = "job" if isinstance(state.workload, Training) else scope
+            scope = "run" if state.policy.one_domain else scope
             if scope not in domains:
                 domains[scope] = state.next_number()
             place = replace(place, domain=domains[scope])
@@ -121,15 +120,15 @@ def assign(state: RunState, placement: Placement, now: float, *, pinned: bool = 
     state.domains = dict(sizes) | state.domains
 
 
-def _holds_rack(replica: Replica) -> bool:
-    return replica.assignment is not None and replica.role in WORKER_ROLES
+def _holds_rack(state: RunState, replica: Replica) -> bool:
+    return replica.assignment is not None and state.role_of(replica).worker
 
 
 def _open_racks(state: RunState, pool: RackPool, assigned: set[str]) -> dict[str, list[NodeInfo]]:
-    choices, workload = state.choices, state.workload
+    choices, policy = state.choices, state.policy
     sealed = choices.barrier and choices.nvlink == "rack"
-    closed = assigned if choices.racked and (sealed or workload.exclusive != "none") else set()
-    confined = assigned if workload.placement == "one-rack" and assigned else pool.racks
+    closed = assigned if choices.racked and (sealed or policy.exclusive != "none") else set()
+    confined = assigned if policy.one_rack and assigned else pool.racks
     return {n: infos for n, infos in pool.racks.items() if n in confined and n not in closed}
 
 
@@ -159,7 +158,7 @@ def _capacity(
             pods += 1
             if pods % first.pods == 0:
                 frontier.append(spaces // second.pods)
-    if state.workload.exclusive != "none" and state.choices.racked:
+    if state.policy.exclusive != "none" and state.choices.racked:
         frontier = [min(frontier[0], 1), 0][: len(frontier)]
     return Capacity(fresh, size, tuple(min(count, want[1]) for count in frontier))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from launcher.kube.nodes import Node
 from launcher.kube.resources import GPU, format_quantity, parse_quantity
 from launcher.placement.pool import RackPool, need_of
-from launcher.plan.roles import WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.spec.base import suggest
 from launcher.state.run import RunState
 from launcher.words import count, some
@@ -13,13 +13,13 @@ from launcher.words import count, some
 
 def unknown_racks(state: RunState, seen: set[str]) -> tuple[str, str] | None:
     """The cause and the fix, if `racks` names one that no node is in. `seen` are the real ones."""
-    workload = state.workload
-    unknown = [rack for rack in workload.racks if rack not in seen]
+    policy = state.policy
+    unknown = [rack for rack in policy.racks if rack not in seen]
     if not unknown:
         return None
     lead, real = f"There is no rack {some(unknown)}", sorted(seen)
     if not real:
-        return f"{lead}: no node has the label {workload.topology_key}.", "Leave `racks` out."
+        return f"{lead}: no node has the label {policy.topology_key}.", "Leave `racks` out."
     return f"{lead}; the racks are {some(real, 8)}.", f"Correct `racks`.{suggest(unknown[0], real)}"
 
 
@@ -60,7 +60,7 @@ def small_nodes(role: RolePlan, pool: RackPool) -> str:
 
 def _allowed(role: RolePlan, pool: RackPool) -> list[Node]:
     racked = [info for infos in pool.racks.values() for info in infos]
-    if role.name in WORKER_ROLES and racked:
+    if role.worker and racked:
         return [info.node for info in racked]
     return [info.node for info in pool.infos]
 

@@ -7,7 +7,7 @@ so that a replacement finds one with launcher gone.
 
 from __future__ import annotations
 
-from launcher.plan.roles import WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.state.run import Replica, RunState
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
@@ -18,7 +18,7 @@ def contestants(state: RunState) -> set[str]:
     # With a topology, Kueue assigns the nodes itself, and goes by one pod for many replicas.
     if state.choices.rendering < 2 or "kueue.topology" in state.choices.options:
         return set()
-    roles = [s for s in state.roles.values() if s.name in WORKER_ROLES or s.gpus]
+    roles = [s for s in state.roles.values() if s.worker or s.gpus]
     if all(_asks(role) == _asks(roles[0]) for role in roles[1:]):
         return set()
     return {role.name for role in roles}
@@ -35,7 +35,7 @@ def kept_off(state: RunState, replica: Replica) -> set[str]:
 
 def is_spread(state: RunState, replica: Replica) -> bool:
     """Whether its pods could share a node, and were counted one to a node."""
-    role = state.roles[replica.role]
+    role = state.role_of(replica)
     small = role.gpus < state.choices.node_gpus and not role.claims_channel
     return state.choices.rendering >= 2 and small and len(_nodes(replica)) == role.pods > 1
 

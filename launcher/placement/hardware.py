@@ -16,11 +16,12 @@ from launcher.placement.fit import Need
 from launcher.placement.pool import DescribedNode, plenty
 from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.cluster_info import ClusterInfo, DraDriver
-from launcher.plan.roles import shapes_of
+from launcher.plan.kinds import kind_of
+from launcher.plan.revision import compile_workload
 from launcher.spec.fleet import Fleet
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import pod_template
-from launcher.spec.workloads import AnyWorkload, Sized, Training
+from launcher.spec.workloads import AnyWorkload, Sized
 
 _NVL72 = Choices()
 
@@ -28,7 +29,8 @@ _NVL72 = Choices()
 def read_fleet(workload: AnyWorkload, cluster: ClusterInfo, *, can_grow: bool) -> Choices:
     """The choices that depend on the hardware. The stack's are made afterwards."""
     snapshot, key = cluster.snapshot, workload.topology_key
-    sizes = _worker_sizes(workload)
+    written = kind_of(workload).written_roles(workload)
+    sizes = [size for name, size in written.items() if name != "frontend"]
     wants_gpus = any(size.total_gpus != 0 for size in sizes)
     nodes = _candidates(workload, sizes, snapshot, wants_gpus)
     labelled = [node for node in nodes if key in node.labels]
@@ -56,12 +58,6 @@ def read_fleet(workload: AnyWorkload, cluster: ClusterInfo, *, can_grow: bool) -
         )
         choices = replace(choices, placer="affinity", notes=(note,))
     return _with_domains(workload, choices, cluster.driver)
-
-
-def _worker_sizes(workload: AnyWorkload) -> list[Sized]:
-    if isinstance(workload, Training):
-        return [workload]
-    return [role for name, role in workload.roles.items() if name != "frontend"]
 
 
 def _candidates(
@@ -100,7 +96,7 @@ def _with_domains(workload: AnyWorkload, choices: Choices, driver: DraDriver | N
         fix = 'Install NVIDIA\'s DRA driver, or set nvlink="none".'
         raise Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
     linked = replace(choices, nvlink="rack" if workload.nvlink == "auto" else workload.nvlink)
-    roles = shapes_of(workload, linked).values()
+    roles = compile_workload(workload, linked).roles.values()
     if (
         workload.nvlink == "auto"
         and sum(s.pods * s.replicas for s in roles if s.claims_channel) < 2
@@ -117,7 +113,9 @@ def described_cluster(fleet: Fleet, namespace: str, workload: AnyWorkload) -> Cl
     racks, topology_key = fleet.racks, workload.topology_key
     if isinstance(racks, int):
         racks = {f"rack-{n + 1:0{len(str(racks))}}": fleet.nodes_per_rack for n in range(racks)}
-    roles = shapes_of(workload, Choices(node_gpus=fleet.gpus_per_node, discovery="etcd"))
+    roles = compile_workload(
+        workload, Choices(node_gpus=fleet.gpus_per_node, discovery="etcd")
+    ).roles
     amounts = plenty(roles.values(), fleet.gpus_per_node)
     nodes = [
         DescribedNode(f"{rack}-{n + 1:02}", {topology_key: rack} if fleet.nvlink else {}, amounts)

@@ -13,7 +13,7 @@ from launcher.kube.resources import GPU, ONE
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.contention import contestants, kept_off, must_spread
 from launcher.placement.fit import Need, NodeInfo, by_rack, node_infos
-from launcher.plan.roles import WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.state.run import Replica, RunState
 
 ANYWHERE = ""
@@ -46,8 +46,8 @@ class RackPool:
         racks: Collection[str | None] | None = None,
     ) -> RackPool:
         """`expect` picks the unbound pods of other launches for which room is set aside."""
-        workload = state.workload
-        avoided = {*workload.avoid_nodes, *state.avoid_nodes}
+        policy = state.policy
+        avoided = {*policy.avoid_nodes, *state.avoid_nodes}
         infos = list(node_infos(snapshot, own_pods, racks=racks).values())
         grouped = by_rack(infos)
         for rival in filter(expect, snapshot.unbound):
@@ -58,7 +58,7 @@ class RackPool:
         closed = {}
         for info in infos:
             rack = info.rack if state.choices.racked else ANYWHERE
-            if rack is None or (workload.racks and rack not in workload.racks):
+            if rack is None or (policy.racks and rack not in policy.racks):
                 continue
             if info.node.name in barred:
                 closed[rack] = barred[info.node.name]
@@ -71,9 +71,9 @@ class RackPool:
         """As many empty racks as the launch could want, for when the real ones are not known."""
         choices, roles = state.choices, state.roles.values()
         amounts = plenty(roles, max(choices.node_gpus, *(role.gpus for role in roles)))
-        workers = [role for role in roles if role.name in WORKER_ROLES]
+        workers = [role for role in roles if role.worker]
         size = choices.rack_size if choices.racked else sum(s.pods * s.replicas for s in workers)
-        apart = state.workload.exclusive != "none"
+        apart = state.policy.exclusive != "none"
         count = sum(-(-s.replicas // (1 if apart else max(size // s.pods, 1))) for s in workers)
         racks = {
             rack: [
@@ -110,7 +110,7 @@ class RackPool:
                 wanted[replica.role, replica.rack] += pods[replica.name]
         order = sorted(wanted, key=lambda key: -weight(state.roles[key[0]]))
         for role_name, rack in order:
-            role, infos = state.roles[role_name], self._nodes_for(role_name, rack)
+            role, infos = state.roles[role_name], self._nodes_for(state.roles[role_name], rack)
             rivals = [need_of(state.roles[r]) for r, k in order if k == rack and r != role_name]
             need, count = need_of(role), wanted[role_name, rack]
             fitted &= len(fill(in_order(infos, need, *rivals[:1]), need, count)) == count
@@ -119,10 +119,12 @@ class RackPool:
     def _reserve_as_planned(self, state: RunState, replica: Replica, pods: int) -> bool:
         """By the rules that its pods carry, and on its own nodes where they are still free."""
         assert replica.assignment
-        need, own = need_of(state.roles[replica.role]), replica.assignment.nodes
+        need, own = need_of(state.role_of(replica)), replica.assignment.nodes
         closed = kept_off(state, replica)
         infos = [
-            r for r in self._nodes_for(replica.role, replica.rack) if r.node.name not in closed
+            r
+            for r in self._nodes_for(state.role_of(replica), replica.rack)
+            if r.node.name not in closed
         ]
         infos.sort(
             key=lambda info: own.index(info.node.name) if info.node.name in own else len(own)
@@ -130,8 +132,8 @@ class RackPool:
         each = 1 if must_spread(state, replica) else pods
         return len(fill((r for r in infos if r.fits(need)), need, pods, per_node=each)) == pods
 
-    def _nodes_for(self, role: str, rack: str | None) -> list[NodeInfo]:
-        return self.racks.get(rack or ANYWHERE, []) if role in WORKER_ROLES else self.infos
+    def _nodes_for(self, role: RolePlan, rack: str | None) -> list[NodeInfo]:
+        return self.racks.get(rack or ANYWHERE, []) if role.worker else self.infos
 
 
 class DescribedNode(Node):
@@ -148,7 +150,7 @@ def plenty(roles: Iterable[RolePlan], gpus: int) -> dict[str, int]:
 
 def weight(role: RolePlan) -> int:
     """A replica's size, with workers always above the rest."""
-    return role.pods * max(role.gpus, 1) if role.name in WORKER_ROLES else 0
+    return role.pods * max(role.gpus, 1) if role.worker else 0
 
 
 def in_order(infos: Iterable[NodeInfo], need: Need, other: Need | None = None) -> list[NodeInfo]:
@@ -195,8 +197,8 @@ def _barred(state: RunState, infos: Sequence[NodeInfo]) -> dict[str, PodInfo]:
                 continue
             if other.exclusive_key:
                 zones[other.exclusive_key, info.node.labels.get(other.exclusive_key)] = other
-            if state.workload.exclusive == "everyone" and (other.tenant or other.gpus):
-                zones[state.workload.topology_key, info.rack] = other
+            if state.policy.exclusive == "everyone" and (other.tenant or other.gpus):
+                zones[state.policy.topology_key, info.rack] = other
     keys = {key for key, _ in zones}
     return {
         info.node.name: zones[key, value]

@@ -49,7 +49,7 @@ class Budget:
 
     def spend(self, replicas: Iterable[Replica]) -> None:
         for replica in replicas if self._limits else ():
-            self._charge(self._state.roles[replica.role].replica_requests, 1)
+            self._charge(self._state.role_of(replica).replica_requests, 1)
 
     def exceeded(self, replicas: Iterable[Replica]) -> Finding | None:
         """Why these replicas could not run even in an empty namespace."""

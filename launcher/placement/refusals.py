@@ -12,8 +12,7 @@ from launcher.placement.causes import no_node, small_nodes, unknown_racks
 from launcher.placement.cycles import Wait, find_cycle
 from launcher.placement.fit import emptied
 from launcher.placement.pool import RackPool, need_of
-from launcher.plan.roles import TRAINER, WORKER_ROLES, RolePlan
-from launcher.spec.workloads import Disaggregated
+from launcher.plan.roles import RolePlan
 from launcher.state.run import BASE, Replica, RunState
 from launcher.words import count
 
@@ -27,7 +26,7 @@ def best_pool(state: RunState, snapshot: Snapshot) -> RackPool:
 
 def required(state: RunState) -> list[Replica]:
     """The replicas without which the launch does not start."""
-    everything = state.workload.placement == "one-rack"
+    everything = state.policy.one_rack
     return [r for r in state.replicas.values() if everything or r.gang == BASE]
 
 
@@ -46,21 +45,20 @@ def never_fits(state: RunState, snapshot: Snapshot) -> Finding | None:
     where = "the largest rack" if state.choices.racked else "the cluster"
     for role in roles:
         if role.pods > (most := max(spaces[role.name], default=0)):
-            part = "segment" if role.name == TRAINER else f"{role.name} replica"
             if not most and (why := no_node(role, pool)):
-                return _never(f"No node can take a pod of a {part}: {why[0]}.", why[1])
+                return _never(f"No node can take a pod of a {role.noun}: {why[0]}.", why[1])
             return _never(
-                f"A {part} needs {_pods(role, role.pods)}{' in one rack' * role.in_rack}, but "
+                f"A {role.noun} needs {_pods(role, role.pods)}{' in one rack' * role.in_rack}, but "
                 f"{where} has room for {most}, even when empty.{small_nodes(role, pool)}",
                 _smaller(role, spaces[role.name], state),
             )
-    workers = [role for role in roles if role.name in WORKER_ROLES] or roles
+    workers = [role for role in roles if role.worker] or roles
     counts = {s.name: sum(r.role == s.name for r in replicas) for s in workers}
     total = sum(counts[s.name] * s.pods for s in workers)
     parts = " + ".join(f"{counts[s.name]} × {s.pods} {s.name}" for s in workers)
     largest = max(workers, key=lambda role: role.pods)
     sizes = sorted(filter(None, spaces[largest.name]), reverse=True)
-    if state.workload.placement == "one-rack":
+    if state.policy.one_rack:
         return _never(
             f'placement="one-rack" needs {parts} = {total} pods in one rack, but {where} has room '
             f"for {sizes[0]}, even when empty.{small_nodes(largest, pool)}",
@@ -68,10 +66,10 @@ def never_fits(state: RunState, snapshot: Snapshot) -> Finding | None:
         )
     listed = ", ".join(map(str, sizes[:8])) + (", …" if len(sizes) > 8 else "")
     info = f"the {count(len(sizes), 'rack')} ({listed})" if state.choices.racked else "the cluster"
-    apart = ", one replica to a rack" if state.workload.exclusive != "none" else ""
+    apart = ", one replica to a rack" if state.policy.exclusive != "none" else ""
     nearest = (
         _smaller(largest, sizes, state)
-        if largest.name == TRAINER
+        if largest.global_ranks
         else f"Use {_nearest(state, snapshot, replicas)}."
     )
     return _never(
@@ -87,7 +85,7 @@ def _never(cause: str, fix: str) -> Finding:
 
 def _spaces(role: RolePlan, pool: RackPool) -> list[int]:
     need = need_of(role)
-    racks = pool.racks.values() if role.name in WORKER_ROLES else [pool.infos]
+    racks = pool.racks.values() if role.worker else [pool.infos]
     return [sum(info.fits(need) for info in infos) for infos in racks]
 
 
@@ -100,11 +98,11 @@ def _smaller(role: RolePlan, spaces: list[int], state: RunState) -> str:
     most = max(spaces, default=0)
     if not most:
         return "Add nodes that suit it, or name the cluster's autoscaler with `autoscaler=`."
-    if role.name != TRAINER:
+    if not role.global_ranks:
         size = f"gpus={most * role.gpus}" if role.gpus else f"nodes={most}"
         return f"The largest {role.name} replica that fits is {size}."
     nodes = role.pods * role.replicas
-    limit = 1 if state.workload.exclusive != "none" else nodes
+    limit = 1 if state.policy.exclusive != "none" else nodes
 
     def holds(segment: int) -> int:
         return sum(min(space // segment, limit) for space in spaces) * segment
@@ -118,8 +116,8 @@ def _smaller(role: RolePlan, spaces: list[int], state: RunState) -> str:
 
 def _nearest(state: RunState, snapshot: Snapshot, replicas: list[Replica]) -> str:
     """The most replicas that fit, shedding those of the most numerous role."""
-    one_rack = state.workload.placement == "one-rack"
-    kept = [replace(r, gang=BASE) for r in replicas if r.role in WORKER_ROLES]
+    one_rack = state.policy.one_rack
+    kept = [replace(r, gang=BASE) for r in replicas if state.role_of(r).worker]
 
     def fits(length: int) -> bool:
         return bool(place(state, kept[:length], best_pool(state, snapshot)))
@@ -152,8 +150,7 @@ def wait_cycle(state: RunState) -> Finding | None:
 
 def waits(state: RunState) -> Iterator[Wait]:
     """Who waits for whom, from creation to Ready."""
-    workload = state.workload
-    on_ready = isinstance(workload, Disaggregated) and workload.release_on == "ready"
+    on_ready = state.policy.release_on == "ready"
     for gang, members in state.members().items():
         ready, scheduled = f"{gang} being Ready", f"{gang} being scheduled"
         yield Wait(ready, scheduled, "pods start once bound")

@@ -17,8 +17,10 @@ def pause(state: RunState, subject: str, count: int) -> float:
 
     The jitter comes from the run's identity, so every process arrives at the same figure.
     """
-    first = state.workload.timing.retry_pause
+    first = state.policy.timing.retry_pause
     progress = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
     progress.attempt_number = max(count, 1)
     seconds = tenacity.wait_exponential(multiplier=first, max=first * _LONGEST)(progress)
-    return seconds * random.Random(f"{state.key}{state.revision}{subject}{count}").uniform(0.5, 1.5)
+    return seconds * random.Random(f"{state.key}{state.revision.id}{subject}{count}").uniform(
+        0.5, 1.5
+    )

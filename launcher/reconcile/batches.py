@@ -11,20 +11,11 @@ from dataclasses import replace
 from launcher.findings import Finding
 from launcher.reconcile.backoff import pause
 from launcher.reconcile.resets import barrier_mates, restart, storable, unassign
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import BASE, Gang, Replica, RunState
 
 
-def limits(state: RunState) -> tuple[int | None, int | None]:
-    """`max_starting` and `max_failures`."""
-    service = state.workload
-    if isinstance(service, Disaggregated):
-        return service.max_starting, service.max_failures
-    return None, None
-
-
 def is_stopped(state: RunState) -> bool:
-    most = limits(state)[1]
+    most = state.policy.max_failures
     return most is not None and sum(gang.parked for gang in state.gangs.values()) >= most
 
 
@@ -41,7 +32,7 @@ def contenders(state: RunState, now: float) -> set[str]:
 
 def hand_out(state: RunState, now: float) -> None:
     """Give free slots to seated scaled gangs, in order. A barrier domain's are one batch."""
-    most, eligible = limits(state)[0], contenders(state, now)
+    most, eligible = state.policy.max_starting, contenders(state, now)
     holders = [gang for gang in state.gangs.values() if gang.slot]
     starting, alone = len(holders), any(gang.probation for gang in holders)
     domains: dict[int | None, list[Replica]] = {}
@@ -76,7 +67,7 @@ def succeed(state: RunState, gang: Gang) -> None:
 def fail(state: RunState, name: str, members: Sequence[Replica], why: Finding, now: float) -> None:
     """Count a failure of a scaled gang that is starting, and retry it or give it up."""
     failures = state.gangs[name].failures + 1
-    giving_up = failures > state.workload.retries
+    giving_up = failures > state.policy.retries
     (unassign if giving_up else restart)(state, members, now)
     state.put(
         replace(
@@ -91,7 +82,7 @@ def fail(state: RunState, name: str, members: Sequence[Replica], why: Finding, n
 
 def park(state: RunState, has_work_left: Callable[[str], bool], now: float) -> None:
     """Free the slot of each gang that has given up, once nothing of it is running."""
-    until = now + state.workload.timing.park_pause
+    until = now + state.policy.timing.park_pause
     for gang in list(state.gangs.values()):
         if gang.giving_up and not has_work_left(gang.name):
             state.put(replace(gang, giving_up=False, slot=False, parked=True, not_before=until))

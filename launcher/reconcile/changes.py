@@ -14,10 +14,11 @@ from launcher.kube.snapshot import Snapshot
 from launcher.placement.assignment import place
 from launcher.placement.quota import Budget
 from launcher.placement.refusals import best_pool
+from launcher.plan.revision import compile_workload
 from launcher.reconcile import batches
 from launcher.spec.base import suggest
 from launcher.spec.document import from_document, to_document
-from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import BASE, Gang, Replica, RunState
 from launcher.words import some
 
@@ -89,17 +90,18 @@ def retried(state: RunState, gangs: Sequence[str]) -> RunState:
 
 def scaled(state: RunState, counts: Mapping[str, int], snapshot: Snapshot) -> RunState:
     """The launch with replicas added or removed at the end of each role."""
-    service = state.workload
-    if not isinstance(service, Disaggregated):
+    if not state.policy.scalable:
         _cannot(f"{state.name} is a training job, whose size is fixed.")
     if state.outcome:
         _cannot(f"{state.name} is {state.outcome}.", "Restart it first.")
-    document = to_document(service)
+    document = to_document(state.revision.workload)
+    written = [name for name, role in state.roles.items() if role.spec]
     for role, replicas in counts.items():
-        if role not in service.roles:
-            raise InvalidInput(f"{state.name} has no {role} role; it has {some(service.roles)}.")
+        if role not in written:
+            raise InvalidInput(f"{state.name} has no {role} role; it has {some(written)}.")
         document[role] = {**document.get(role, {}), "replicas": replicas}
-    new = replace(state.copy(), workload=from_document(document), roles={})
+    revision = compile_workload(from_document(document), state.choices, state.revision.id)
+    new = replace(state.copy(), revision=revision)
     new.sync_replicas()
     removed = [r for name, r in state.replicas.items() if name not in new.replicas]
     added = [r for name, r in new.replicas.items() if name not in state.replicas]

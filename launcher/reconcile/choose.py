@@ -10,10 +10,12 @@ from launcher.findings import Finding
 from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import shapes_of
+from launcher.plan.kinds import policy_of
+from launcher.plan.policy import Engine
+from launcher.plan.revision import compile_workload
 from launcher.render import engines
 from launcher.render.stack import Component, Runtime, Scheduler
-from launcher.spec.workloads import AnyWorkload, Disaggregated
+from launcher.spec.workloads import AnyWorkload
 from launcher.words import some
 
 
@@ -51,7 +53,9 @@ def _unsupported(cause: str, fix: str) -> Refused:
 def _pairings(workload: AnyWorkload, cluster: ClusterInfo) -> Iterator[tuple[Runtime, Scheduler]]:
     def allowed(component: Component, asked: str, field: str) -> bool:
         if asked == "auto" and isinstance(component, Scheduler) and not workload.queue:
-            return component.installed(cluster) and component.seen_running(workload, cluster)
+            return component.installed(cluster) and component.seen_running(
+                policy_of(workload), cluster
+            )
         if asked == "auto":
             return component.installed(cluster)
         served = not component.requires or any(k in cluster.served for k in component.requires)
@@ -95,13 +99,13 @@ def _try(
     scheduler: Scheduler,
 ) -> Choices | Finding:
     choices = replace(choices, runtime=runtime.name, scheduler=scheduler.name)
-    if isinstance(workload, Disaggregated) and workload.engine and not runtime.brings_discovery:
-        choices = _with_discovery(workload, choices, cluster)
+    if (engine := policy_of(workload).engine) and not runtime.brings_discovery:
+        choices = _with_discovery(engine, choices, cluster)
     for component in (runtime, scheduler):
         if denied := [k.name for k in component.creates(choices) if k in cluster.forbidden]:
             cause = f"{component.name} needs {some(denied)} objects, which you may not create."
             return Finding("unsupported-stack", cause, "Ask for that right.", False)
-        setup = component.configure(workload, choices, cluster)
+        setup = component.configure(compile_workload(workload, choices), cluster)
         if setup.refusals:
             return setup.refusals[0]
         choices = replace(
@@ -111,15 +115,14 @@ def _try(
             single_gang=choices.single_gang or setup.single_gang,
             placer="scheduler" if setup.places else choices.placer,
         )
-    if isinstance(workload, Disaggregated):
-        options = choices.options | engines.transfer_options(workload, choices)
-        choices = replace(choices, options=options)
-    return next(iter(engines.refusals(workload, shapes_of(workload, choices), runtime)), choices)
+    revision = compile_workload(workload, choices)
+    choices = replace(choices, options=choices.options | engines.transfer_options(revision))
+    return next(iter(engines.refusals(revision, runtime)), choices)
 
 
-def _with_discovery(workload: Disaggregated, choices: Choices, cluster: ClusterInfo) -> Choices:
-    auto = workload.discovery == "auto"
-    if workload.discovery == "kubernetes" or (auto and cluster.may_discover):
+def _with_discovery(engine: Engine, choices: Choices, cluster: ClusterInfo) -> Choices:
+    auto = engine.discovery == "auto"
+    if engine.discovery == "kubernetes" or (auto and cluster.may_discover):
         return replace(choices, discovery="kubernetes")
     why = ": Dynamo's CRD, or the right to use it, is missing" if auto else ""
     note = (

@@ -13,7 +13,6 @@ from launcher.kube.pods import container_statuses, node_of, phase_of
 from launcher.reconcile.context import Context
 from launcher.reconcile.recover import is_stalled, node_lost
 from launcher.reconcile.resets import end, restart, storable
-from launcher.spec.workloads import Training
 from launcher.state.run import BASE, Gang
 
 _LOG_LINES = 20
@@ -27,7 +26,7 @@ def has_failed(obj: Obj) -> bool:
     return holds(obj, "Failed") or holds(obj, "FailureTarget")
 
 
-def check_completion(ctx: Context, job: Training) -> None:
+def check_completion(ctx: Context) -> None:
     state, gang = ctx.state, ctx.state.gangs[BASE]
     if not any(replica.has_pods for replica in state.replicas.values()):
         return
@@ -37,19 +36,19 @@ def check_completion(ctx: Context, job: Training) -> None:
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
         end(state, "Succeeded")
     elif failed and (late := [o for o in _family(ctx) if "DeadlineExceeded" in _reasons(o)]):
-        end(state, "Failed", _time_limit(job, late[0]))
+        end(state, "Failed", _time_limit(ctx, late[0]))
     elif stranded and gang.served:
-        _disrupted(ctx, job, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
+        _disrupted(ctx, node_lost(stranded), [node_of(pod) or "" for pod in stranded])
     elif stranded:
         return  # during startup it is placed again like any gang
     elif failed and (evicted := next((p for p in pods if holds(p, "DisruptionTarget")), None)):
-        _disrupted(ctx, job, _interrupted(evicted), [], free=ctx.scheduler.queues)
+        _disrupted(ctx, _interrupted(evicted), [], free=ctx.scheduler.queues)
     elif failed and _queue_evicted(ctx, failed):
-        _disrupted(ctx, job, _interrupted(failed), [], free=True)
+        _disrupted(ctx, _interrupted(failed), [], free=True)
     elif failed and (culprit := first_failure(pods)):
         end(state, "Failed", job_failed(culprit))
     elif failed:
-        _disrupted(ctx, job, _interrupted(failed), [])
+        _disrupted(ctx, _interrupted(failed), [])
     elif pods and _operator_restarts(ctx) and is_stalled(ctx, list(state.replicas.values())):
         # The operator has started it again in racks that no longer have room.
         _start_again(ctx, _interrupted(pods[0]), [], 0)
@@ -115,7 +114,7 @@ def _operator_restarts(ctx: Context) -> int:
 
 def _current(ctx: Context, kinds: Iterable[Kind]) -> list[Obj]:
     state = ctx.state
-    current = {labels.REVISION: state.revision, labels.ATTEMPT: str(state.gangs[BASE].attempt)}
+    current = {labels.REVISION: state.revision.id, labels.ATTEMPT: str(state.gangs[BASE].attempt)}
     return [
         obj
         for kind in kinds
@@ -129,10 +128,11 @@ def _reasons(obj: Obj) -> str:
     return next((f"{c.get('reason')}: {c.get('message')}" for c in ends if c), "")
 
 
-def _time_limit(job: Training, owner: Obj) -> Finding:
+def _time_limit(ctx: Context, owner: Obj) -> Finding:
+    limit = ctx.state.policy.time_limit or 0
     return Finding(
         "time-limit",
-        f"The job reached its time limit of {job.time_limit or 0:g} s, and the cluster ended it.",
+        f"The job reached its time limit of {limit:g} s, and the cluster ended it.",
         "Raise `time_limit`, or resume from a checkpoint with `launcher restart`.",
         False,
         (Evidence(ref_of(owner), _reasons(owner)),),
@@ -149,12 +149,10 @@ def _interrupted(obj: Obj) -> Finding:
     )
 
 
-def _disrupted(
-    ctx: Context, job: Training, why: Finding, nodes: list[str], *, free: bool = False
-) -> None:
+def _disrupted(ctx: Context, why: Finding, nodes: list[str], *, free: bool = False) -> None:
     """`free` restarts are a queue's doing, and so do not count."""
     state = ctx.state
-    if not free and state.restarts + _operator_restarts(ctx) >= job.restarts:
+    if not free and state.restarts + _operator_restarts(ctx) >= state.policy.max_restarts:
         end(state, "Failed", replace(why, waiting_helps=False))
     else:
         _start_again(ctx, why, nodes, int(not free))

@@ -14,7 +14,6 @@ from launcher.kube.pods import PodInfo, claim_templates, is_finished
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.pool import RackPool
 from launcher.placement.quota import Budget
-from launcher.plan.roles import TRAINER
 from launcher.reconcile.pod_index import PodIndex, is_overdue
 from launcher.render import names
 from launcher.render.stack import Runtime, Scheduler
@@ -47,7 +46,7 @@ class Context:
     def is_up(self, replica: Replica) -> bool:
         """Whether it is Ready, or is a training segment whose pods are finishing."""
         replica_pods = self.pod_index.of(replica)
-        winding_down = replica.role == TRAINER and replica.served and replica_pods.is_bound
+        winding_down = self.state.policy.completes and replica.served and replica_pods.is_bound
         return replica_pods.is_ready or bool(winding_down and not replica_pods.stranded)
 
     def is_senior(self, rival: PodInfo) -> bool:

@@ -48,14 +48,14 @@ class Renders:
         self._supporting: tuple[str, list[Obj]] = ("", [])
 
     def supporting(self, state: RunState) -> list[Obj]:
-        if self._supporting[0] != state.revision:
-            self._supporting = (state.revision, objects.supporting(state))
+        if self._supporting[0] != state.revision.id:
+            self._supporting = (state.revision.id, objects.supporting(state))
         return self._supporting[1]
 
     def gang(self, state: RunState, name: str, members: Sequence[Replica]) -> GangObjects:
         gang = state.gangs[name]
         inputs = (
-            state.revision,
+            state.revision.id,
             gang.attempt,
             [(r.attempt, r.stage, r.assignment) for r in members],
         )
@@ -77,7 +77,7 @@ def converge(ctx: Context, managed: Collection[Kind], owner: Obj, renders: Rende
     ours = {
         key: obj
         for key, obj in live.items()
-        if labels_of(obj).get(labels.REVISION) == state.revision and not is_deleting(obj)
+        if labels_of(obj).get(labels.REVISION) == state.revision.id and not is_deleting(obj)
     }
     writes, wanted = Writes(), set[Key]()
 
@@ -161,7 +161,7 @@ def _lift(state: RunState, replica: Replica, pod: Obj) -> Obj:
     if labels.REPLICA not in labels_of(pod):
         patch["metadata"] = {"labels": {labels.REPLICA: str(replica.index)}}
     if replica.rack:
-        patch["spec"]["nodeSelector"] = {state.workload.topology_key: replica.rack}
+        patch["spec"]["nodeSelector"] = {state.policy.topology_key: replica.rack}
     return patch
 
 

@@ -9,7 +9,6 @@ from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.objects import labels_of
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.roles import TRAINER, WORKER_ROLES
 from launcher.reconcile import batches
 from launcher.reconcile.admit import admit
 from launcher.reconcile.capacity import requests
@@ -20,7 +19,6 @@ from launcher.reconcile.pod_index import PodIndex
 from launcher.reconcile.recover import recover
 from launcher.reconcile.release import release
 from launcher.reconcile.resets import end, give_back, storable, unassign
-from launcher.spec.workloads import Training
 from launcher.state.run import BASE, Replica, RunState
 
 _MILESTONES = 60
@@ -33,8 +31,8 @@ def observe(
     ctx = Context(state.copy(), snapshot, PodIndex(state, snapshot), findings, now)
     if not state.outcome:
         _note_served(ctx)
-        if isinstance(state.workload, Training):
-            check_completion(ctx, state.workload)
+        if state.policy.completes:
+            check_completion(ctx)
     return ctx
 
 
@@ -78,7 +76,9 @@ def _note_served(ctx: Context) -> None:
             up = replica_pods.was_ready >= replica_pods.expected and len(replica_pods.racks) <= 1
             if up and not replica.served:
                 # Crashes are timed to the second, and an earlier one must not pass for a new one.
-                past = (time + 1 for time, _ in replica_pods.crashes() if replica.role != TRAINER)
+                past = (
+                    time + 1 for time, _ in replica_pods.crashes() if not state.policy.completes
+                )
                 state.put(replace(replica, served=max([ctx.now, *past])))
         gang = state.gangs[name]
         if not gang.served and (
@@ -94,18 +94,18 @@ def _served_unseen(ctx: Context, members: Sequence[Replica]) -> bool:
     either up or harmed since.
     """
     state = ctx.state
-    if isinstance(state.workload, Training) or any(r.stage != "released" for r in members):
+    if state.policy.completes or any(r.stage != "released" for r in members):
         return False
     up = [replica for replica in members if state.replicas[replica.name].served]
-    news = (r for r in up if not r.served and r.role in WORKER_ROLES)
+    news = (r for r in up if not r.served and state.role_of(r).worker)
     since = min((ctx.pod_index.of(replica).last_ready for replica in news), default=ctx.now)
-    return ctx.now > since + state.workload.timing.gang_grace and all(
+    return ctx.now > since + state.policy.timing.gang_grace and all(
         ctx.pod_index.of(replica).is_harmed_since(since) for replica in members if replica not in up
     )
 
 
 def _enforce_deadline(ctx: Context) -> None:
-    state, limit = ctx.state, ctx.state.workload.start_deadline
+    state, limit = ctx.state, ctx.state.policy.start_deadline
     has_run = state.gangs[BASE].served or state.has_run or state.restarts
     if limit is None or has_run or ctx.now < state.started + limit:
         return

@@ -14,7 +14,6 @@ from launcher.kube.objects import labels_of, merge, ref_of
 from launcher.kube.pods import node_of
 from launcher.placement.assignment import place
 from launcher.placement.refusals import required
-from launcher.plan.roles import TRAINER, WORKER_ROLES
 from launcher.reconcile import batches
 from launcher.reconcile.capacity.requests import capacity_finding
 from launcher.reconcile.completion import first_failure, job_failed
@@ -65,7 +64,7 @@ def _is_current(state: RunState, obj: Obj) -> bool:
     superseded = (
         gang and own.get(labels.ATTEMPT, "").isdecimal() and int(own[labels.ATTEMPT]) < gang.attempt
     )
-    return own.get(labels.REVISION) == state.revision and not (
+    return own.get(labels.REVISION) == state.revision.id and not (
         superseded or labels.PLACEHOLDER in own
     )
 
@@ -127,7 +126,7 @@ def _waits(ctx: Context) -> Iterator[Finding]:
         r for r in podless if r.assignment and r.attempt and r.gang in eligible and ctx.pins
     ):
         if not ctx.reserve(ctx.pool([], lambda rival: False), [replica]):
-            yield _room(ctx, replica, state.roles[replica.role].pods, f"{replica.name}")
+            yield _room(ctx, replica, state.role_of(replica).pods, f"{replica.name}")
             break
 
 
@@ -141,16 +140,16 @@ def _no_room(ctx: Context, replicas: list[Replica]) -> Finding | None:
     if fits(replicas):
         return None
     by_role = {replica.role: replica for replica in reversed(replicas)}
-    ordered = sorted(by_role.values(), key=lambda replica: -state.roles[replica.role].pods)
+    ordered = sorted(by_role.values(), key=lambda replica: -state.role_of(replica).pods)
     alone = next((replica for replica in ordered if not fits([replica])), None)
     if alone is None:
         return _too_many(ctx, replicas)
-    what = "a segment" if alone.role == TRAINER else alone.name
-    return _kept_out(ctx, alone) or _room(ctx, alone, state.roles[alone.role].pods, what)
+    what = "a segment" if state.role_of(alone).global_ranks else alone.name
+    return _kept_out(ctx, alone) or _room(ctx, alone, state.role_of(alone).pods, what)
 
 
 def _room(ctx: Context, replica: Replica, pods: int, what: str) -> Finding:
-    state, role = ctx.state, ctx.state.roles[replica.role]
+    state, role = ctx.state, ctx.state.role_of(replica)
     template = placed({"spec": role.pod_specs[-1]}, state, role, replica)
     if role.claims_channel:
         template = merge(template, {"spec": {"resourceClaims": [{"name": CHANNEL}]}})
@@ -162,7 +161,7 @@ def _room(ctx: Context, replica: Replica, pods: int, what: str) -> Finding:
 def _too_many(ctx: Context, replicas: list[Replica]) -> Finding:
     """Each replica would fit, but not all of them at once."""
     state = ctx.state
-    workers = [replica for replica in replicas if replica.role in WORKER_ROLES]
+    workers = [replica for replica in replicas if state.role_of(replica).worker]
     pool = ctx.pool([], ctx.is_coming)
     infos = [info for rack in pool.racks.values() for info in rack]
     free = sorted(
@@ -173,9 +172,9 @@ def _too_many(ctx: Context, replicas: list[Replica]) -> Finding:
         reverse=True,
     )
     holders = some(o.holder for info in infos for o in info.occupants if o.gpus)
-    sizes = {r.role: state.roles[r.role].pods for r in workers}
+    sizes = {r.role: state.role_of(r).pods for r in workers}
     parts = " + ".join(f"{sum(r.role == n for r in workers)} × {s} {n}" for n, s in sizes.items())
-    where = " in one rack" if state.workload.placement == "one-rack" else ""
+    where = " in one rack" if state.policy.one_rack else ""
     return Finding(
         "rack-full",
         f"{state.name} needs {parts} pods at once{where}, and the racks have "
@@ -188,8 +187,8 @@ def _too_many(ctx: Context, replicas: list[Replica]) -> Finding:
 
 def _kept_out(ctx: Context, replica: Replica) -> Finding | None:
     """Why a replica waits though a rack may have room for it."""
-    state, workload = ctx.state, ctx.state.workload
-    if replica.role not in WORKER_ROLES:
+    state, policy = ctx.state, ctx.state.policy
+    if not state.role_of(replica).worker:
         return None
     assigned = [other for other in state.replicas.values() if other.assignment]
     pool = ctx.pool(assigned, ctx.is_coming)
@@ -208,9 +207,9 @@ def _kept_out(ctx: Context, replica: Replica) -> Finding | None:
     unassigned.put(*(replace(other, assignment=None) for other in assigned))
     if not place(unassigned, [replica], pool):
         return None
-    if workload.exclusive != "none":
-        reason = f'exclusive="{workload.exclusive}" gives each replica a rack of its own'
-    elif workload.placement == "one-rack" and not state.choices.barrier:
+    if policy.exclusive != "none":
+        reason = f'exclusive="{policy.exclusive}" gives each replica a rack of its own'
+    elif policy.one_rack and not state.choices.barrier:
         reason = 'placement="one-rack" keeps it in the run\'s rack, which is full'
     else:
         reason = "a barrier-mode domain cannot take in more nodes"

@@ -61,7 +61,7 @@ def _under_way(ctx: Context, replicas: list[Replica]) -> list[bool]:
             return asking or gang.slot
         if ctx.now < gang.not_before:
             return True
-        recent = ctx.now < replica.since + state.workload.timing.gang_grace
+        recent = ctx.now < replica.since + state.policy.timing.gang_grace
         if replica.stage == "assigned":
             return recent or not (gang.slot or gang.served)
         return (recent or ctx.pod_index.of(replica).bound > 0) and (hopeful or not gang.served)

@@ -95,7 +95,7 @@ class PodIndex:
         for pod in snapshot.pods:
             own = labels_of(pod)
             if (
-                own.get(labels.REVISION) != state.revision
+                own.get(labels.REVISION) != state.revision.id
                 or own.get(labels.ROLE) not in state.roles
                 or broken_labels(pod)
             ):
@@ -111,7 +111,7 @@ class PodIndex:
     def of(self, replica: Replica) -> ReplicaPods:
         """Empty for an attempt that began after the roll was called."""
         found = self._by_replica.get((replica.name, replica.attempt)) if replica.has_pods else None
-        return found or ReplicaPods(self._state.roles[replica.role].pods)
+        return found or ReplicaPods(self._state.role_of(replica).pods)
 
     def current(self, state: RunState) -> list[Obj]:
         return [pod for replica in state.replicas.values() for pod in self.of(replica).pods]
@@ -180,7 +180,7 @@ def live_domains(state: RunState, snapshot: Snapshot) -> dict[int, Obj]:
     found = {
         name_of(domain): domain
         for domain in snapshot.all(kinds.COMPUTE_DOMAIN)
-        if not is_deleting(domain) and labels_of(domain).get(labels.REVISION) == state.revision
+        if not is_deleting(domain) and labels_of(domain).get(labels.REVISION) == state.revision.id
     }
     named = {number: names.domain(state, number) for number in state.domains}
     return {number: found[name] for number, name in named.items() if name in found}
@@ -198,4 +198,4 @@ def _joined_nodes(state: RunState, snapshot: Snapshot) -> dict[int | None, set[s
 def is_overdue(obj: Obj, state: RunState, now: float) -> bool:
     """Whether it has been terminating for so long that nobody should wait for it."""
     due = parse_time(obj["metadata"].get("deletionTimestamp"))
-    return bool(due) and now >= due + state.workload.timing.terminating_grace
+    return bool(due) and now >= due + state.policy.timing.terminating_grace

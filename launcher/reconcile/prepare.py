@@ -16,7 +16,8 @@ from launcher.placement.quota import Budget
 from launcher.placement.refusals import never_fits, wait_cycle
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.cuts import cut_notes
+from launcher.plan.kinds import kind_of
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.choose import choose_stack
 from launcher.reconcile.preview import Preview
 from launcher.spec.workloads import AnyWorkload
@@ -32,8 +33,8 @@ def prepare(workload: AnyWorkload, name: str, cluster: ClusterInfo) -> tuple[Run
     choices = _with_provisioner(
         workload, choose_stack(workload, choices, cluster), provisioner, cluster
     )
-    choices = replace(choices, notes=(*cut_notes(workload, choices), *choices.notes))
-    state = RunState(snapshot.namespace, name, workload, choices)
+    choices = replace(choices, notes=(*kind_of(workload).notes(workload, choices), *choices.notes))
+    state = RunState(snapshot.namespace, name, compile_workload(workload, choices))
     state.sync_replicas()
     refuse(Budget(state, snapshot).exceeded(state.replicas.values()))
     preview = Preview(state, snapshot)
@@ -75,7 +76,7 @@ def _with_provisioner(
     if choices.placer == "affinity":
         note = "No nodes are asked for: without sight of the fleet, launcher cannot tell how many."
         return replace(choices, notes=(*choices.notes, note))
-    setup = PROVISIONERS[provisioner].configure(workload, choices, cluster)
+    setup = PROVISIONERS[provisioner].configure(compile_workload(workload, choices), cluster)
     refuse(next(iter(setup.refusals), None))
     note = f"Missing nodes are asked for by {provisioner}."
     return replace(

@@ -75,7 +75,7 @@ class Preview:
         return Plan(
             name=state.name,
             namespace=state.namespace,
-            kind=state.workload.kind,
+            kind=state.policy.kind,
             pods=sum(gang.pods for gang in gangs),
             gpus=sum(replica.gpus for gang in gangs for replica in gang.replicas),
             fits_now=self.fits_now,
@@ -108,7 +108,8 @@ class Preview:
         ):
             # There is no real rack to name, so affinity keeps each group together.
             if state.choices.placer == "launcher":
-                state.choices = replace(state.choices, placer="affinity")
+                choices = replace(state.choices, placer="affinity")
+                state.revision = replace(state.revision, choices=choices)
             state.put(
                 *(
                     replace(r, assignment=replace(r.assignment, rack=None, nodes=()))
@@ -123,7 +124,7 @@ class Preview:
         state = self.state
         base = state.members()[BASE]
         scaled = [name for name in state.gangs if name != BASE]
-        release_on = getattr(state.workload, "release_on", "scheduled")
+        release_on = state.policy.release_on
         steps = [
             "the run's record",
             (claims := objects.volume_claims(state)) and count(len(claims), "volume claim"),

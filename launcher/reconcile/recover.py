@@ -10,14 +10,12 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, parse_time, ref_of
 from launcher.kube.pods import PodInfo, gates_of, node_of
-from launcher.plan.roles import WORKER_ROLES
 from launcher.reconcile import batches
 from launcher.reconcile.backoff import pause
 from launcher.reconcile.context import Context
 from launcher.reconcile.pod_index import live_domains
 from launcher.reconcile.repair import has_lost_a_rank, move
 from launcher.reconcile.resets import barrier_mates, end, give_back, restart, storable, unassign
-from launcher.spec.workloads import Training
 from launcher.state.run import BASE, Replica
 from launcher.words import some
 
@@ -45,9 +43,9 @@ def recover(ctx: Context) -> None:
     if not state.outcome and (blocked := ctx.blocked_domains()):
         assigned = [r for r in state.replicas.values() if r.assignment and r.stage == "assigned"]
         unassign(state, [r for r in assigned if r.domain in blocked], ctx.now)
-    if not state.outcome and ctx.pins and not isinstance(state.workload, Training):
+    if not state.outcome and ctx.pins and not state.policy.completes:
         served = (r for r in state.replicas.values() if r.assignment and state.gangs[r.gang].served)
-        if stalled := [r for r in served if r.role in WORKER_ROLES and is_stalled(ctx, [r])]:
+        if stalled := [r for r in served if state.role_of(r).worker and is_stalled(ctx, [r])]:
             move(ctx, stalled)
 
 
@@ -73,7 +71,7 @@ def _leave_lost_domains(ctx: Context) -> None:
     if starting := [replica for replica in orphans if not state.gangs[replica.gang].served]:
         unassign(state, starting, ctx.now)
     # A job that runs is left to finish or fail: starting it again would lose its work.
-    if served and not isinstance(state.workload, Training):
+    if served and not state.policy.completes:
         restart(state, served, ctx.now)
 
 
@@ -92,7 +90,7 @@ def _fatal_findings(ctx: Context) -> dict[str, Finding]:
         own = labels_of(obj)
         gang = state.gangs.get(own.get(labels.GANG, ""))
         current = gang and own.get(labels.ATTEMPT) == str(gang.attempt)
-        if gang and current and own.get(labels.REVISION) == state.revision:
+        if gang and current and own.get(labels.REVISION) == state.revision.id:
             gangs[ref_of(obj)] = gang.name
     return {gangs[s]: f for f in reversed(hopeless) for s in f.subjects if s in gangs}
 
@@ -100,7 +98,7 @@ def _fatal_findings(ctx: Context) -> dict[str, Finding]:
 def _mend(ctx: Context, name: str, replicas: Sequence[Replica]) -> None:
     """In a gang that has served, start again only the replicas that are broken already."""
     state = ctx.state
-    if isinstance(state.workload, Training) or ctx.runtime.whole_gangs(state):
+    if state.policy.completes or ctx.runtime.whole_gangs(state):
         return
     for replica in replicas:
         replica_pods = ctx.pod_index.of(replica)
@@ -149,7 +147,7 @@ def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> Non
 def is_stalled(ctx: Context, replicas: Sequence[Replica]) -> bool:
     if ctx.pod_index.all_bound(replicas):
         return False
-    grace = ctx.state.workload.timing.gang_grace
+    grace = ctx.state.policy.timing.gang_grace
     if ctx.now < max(replica.since for replica in replicas) + grace:
         return False
     each = [ctx.pod_index.of(replica) for replica in replicas]
@@ -213,7 +211,7 @@ def _gave_back(ctx: Context, name: str, members: Sequence[Replica]) -> Finding:
     return Finding(
         "gang-gave-back",
         f"Gang {name} had {sum(t.bound for t in each)} of {sum(t.expected for t in each)} "
-        f"pods placed after {ctx.state.workload.timing.gang_grace:g} s, and gave its nodes back."
+        f"pods placed after {ctx.state.policy.timing.gang_grace:g} s, and gave its nodes back."
         + (f" {cause.cause}" if cause else ""),
         cause.fix if cause else "It is tried again after a pause.",
         True,

@@ -12,7 +12,6 @@ from launcher.placement.pool import RackPool
 from launcher.reconcile import batches as slots
 from launcher.reconcile.context import Context
 from launcher.reconcile.resets import barrier_mates, give_back, unassign
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import BASE, Replica, Stage
 
 _COURTESY_SECONDS = 5
@@ -32,8 +31,7 @@ def _base(ctx: Context) -> list[Replica]:
 
 
 def _on_ready(ctx: Context) -> bool:
-    workload = ctx.state.workload
-    return isinstance(workload, Disaggregated) and workload.release_on == "ready"
+    return ctx.state.policy.release_on == "ready"
 
 
 def _base_is_far_enough(ctx: Context) -> bool:
@@ -67,7 +65,7 @@ def _start_base(ctx: Context) -> None:
 def _followers(ctx: Context, base: Sequence[Replica], mates: list[Replica]) -> list[Replica]:
     """Scaled replicas in the base gang's racks, whose pods wait gated so as to follow at once."""
     state = ctx.state
-    if state.choices.barrier or slots.limits(state)[0] or _on_ready(ctx):
+    if state.choices.barrier or state.policy.max_starting or _on_ready(ctx):
         return mates
     groups = {replica.assignment.group for replica in base if replica.assignment}
     eligible = slots.contenders(state, ctx.now)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from launcher.kube.objects import holds, parse_time
 from launcher.placement.assignment import place
 from launcher.placement.contention import contestants
-from launcher.plan.roles import WORKER_ROLES
 from launcher.reconcile.backoff import pause
 from launcher.reconcile.context import Context
 from launcher.reconcile.resets import unassign
@@ -70,6 +69,6 @@ def move(ctx: Context, stalled: list[Replica]) -> None:
 def _serves(ctx: Context, replica: Replica) -> bool:
     """Whether it is a worker that is Ready, or has its nodes and was Ready a moment ago."""
     replica_pods = ctx.pod_index.of(replica)
-    lately = ctx.now < replica_pods.last_ready + ctx.state.workload.timing.gang_grace
+    lately = ctx.now < replica_pods.last_ready + ctx.state.policy.timing.gang_grace
     placed = replica_pods.is_bound and not replica_pods.stranded
-    return replica.role in WORKER_ROLES and (replica_pods.is_ready or (placed and lately))
+    return ctx.state.role_of(replica).worker and (replica_pods.is_ready or (placed and lately))

@@ -15,7 +15,6 @@ from launcher.reconcile.phases import activity_of, phase_of
 from launcher.reconcile.pod_index import ReplicaPods, live_domains
 from launcher.render import names
 from launcher.render.traffic import traffic_notes
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import Replica, RunState
 from launcher.status import (
     Domain,
@@ -52,17 +51,16 @@ def status_of(ctx: Context, findings: Sequence[Finding], driver: str | None) -> 
         node: Tray(node, _pod_state(pod), replica.role)
         for replica in state.replicas.values()
         for pod in ctx.pod_index.of(replica).pods
-        if (node := node_of(pod)) and state.roles[replica.role].in_rack
+        if (node := node_of(pod)) and state.role_of(replica).in_rack
     }
     racks = {r.rack for gang in gangs for r in gang.replicas if r.rack}
     infos = node_infos(snapshot, (), racks=racks)
-    service = state.workload if isinstance(state.workload, Disaggregated) else None
-    port, address = service.port if service else 0, names.endpoint(state)
-    serving = service is not None and not state.outcome
+    serving = None if state.outcome else state.policy.endpoint
+    port, address = serving and serving.port, names.endpoint(state)
     return Status(
         name=state.name,
         namespace=state.namespace,
-        kind=state.workload.kind,
+        kind=state.policy.kind,
         phase=phase_of(ctx),
         time=ctx.now,
         submitted=state.started,
@@ -170,7 +168,7 @@ def _replica_status(
         index=replica.index,
         state=progress or _replica_state(ctx, replica, replica_pods),
         pods=replica_pods.expected,
-        gpus=state.roles[replica.role].replica_gpus,
+        gpus=state.role_of(replica).replica_gpus,
         rack=found or (assignment.rack if assignment else None),
         domain=names.domain(state, assignment.domain) if assignment and assignment.domain else None,
         attempt=replica.attempt,

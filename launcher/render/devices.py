@@ -6,7 +6,7 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.plan.choices import Choices
-from launcher.plan.roles import TRAINER, WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.spec.template import CONTAINER
 
 NO_IPC_LOCK = "pods.no-ipc-lock"
@@ -30,8 +30,8 @@ def may_have_rdma(role: RolePlan) -> bool:
 
 def spans_nodes(role: RolePlan) -> bool:
     """Whether NCCL runs between its pods."""
-    pods = role.pods * (role.replicas if role.name == TRAINER else 1)
-    return role.name in WORKER_ROLES and role.gpus > 0 and pods > 1
+    pods = role.pods * (role.replicas if role.global_ranks else 1)
+    return role.worker and role.gpus > 0 and pods > 1
 
 
 def device_patch(role: RolePlan, choices: Choices) -> Obj:

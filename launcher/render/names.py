@@ -7,7 +7,6 @@ import re
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import BASE, Gang, Replica, RunState
 
 LABEL_LIMIT = 63
@@ -63,9 +62,9 @@ def endpoint(state: RunState) -> str:
 
 def url(state: RunState) -> str | None:
     """Where a service answers inside the cluster."""
-    if not isinstance(state.workload, Disaggregated):
+    if not state.policy.endpoint:
         return None
-    return f"http://{endpoint(state)}.{state.namespace}.svc:{state.workload.port}"
+    return f"http://{endpoint(state)}.{state.namespace}.svc:{state.policy.endpoint.port}"
 
 
 def etcd(state: RunState) -> str:
@@ -80,12 +79,12 @@ def files(state: RunState) -> str:
 
 
 def run_labels(state: RunState) -> dict[str, str]:
-    return {labels.RUN: state.name, labels.KEY: state.key, labels.REVISION: state.revision}
+    return {labels.RUN: state.name, labels.KEY: state.key, labels.REVISION: state.revision.id}
 
 
 def is_rendered(obj: Obj) -> bool:
     """Whether it came from `launcher render`. It has a run's labels, but the user made it."""
-    return labels_of(obj).get(labels.REVISION) == RunState.revision
+    return labels_of(obj).get(labels.REVISION) == labels.RENDERED
 
 
 def replica_labels(state: RunState, replica: Replica) -> dict[str, str]:

@@ -10,14 +10,12 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
 from launcher.plan.choices import Choices
-from launcher.plan.roles import TRAINER
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
 from launcher.render.stack import GangView, Ranks
 from launcher.spec.pods import Volume
 from launcher.spec.template import file_key
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import Gang, Replica, RunState
 
 STANDALONE_LIMITS = (
@@ -77,12 +75,12 @@ def supporting(state: RunState) -> list[Obj]:
     ours = {labels.KEY: state.key}
     peers = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": ours}
     objects = [kinds.SERVICE.new(names.peers(state), spec=peers), *discovery_objects(state)]
-    if isinstance(service := state.workload, Disaggregated):
-        role_name = "frontend" if "frontend" in state.roles else "decode"
+    if endpoint := state.policy.endpoint:
+        role_name = endpoint.role
         selector = ours | {labels.ROLE: role_name}
         if state.roles[role_name].pods > 1:
             selector |= RUNTIMES[state.choices.runtime].leader_labels()
-        spec = {"selector": selector, "ports": [{"name": "http", "port": service.port}]}
+        spec = {"selector": selector, "ports": [{"name": "http", "port": endpoint.port}]}
         objects.append(kinds.SERVICE.new(names.endpoint(state), spec=spec))
     files = {
         file_key(path, text): text
@@ -113,7 +111,7 @@ def gang_view(
         return pod_template(state, gang, replica, ranks, extra, gated=gated and not standalone)
 
     pinned_at_release = not standalone and state.choices.placer != "affinity"
-    sliced = TRAINER in state.roles and scheduler.places_by_index(state)
+    sliced = state.revision.segmented is not None and scheduler.places_by_index(state)
     view = GangView(state, gang, members, template, pinned_at_release or sliced)
     return view
 

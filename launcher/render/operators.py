@@ -8,9 +8,9 @@ from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import labels_of, merge
+from launcher.plan.policy import Policy
 from launcher.plan.roles import RolePlan
 from launcher.spec.template import main_container
-from launcher.spec.workloads import AnyWorkload
 
 FIRST_RANK = labels.PREFIX + "first-rank"
 """Where a template covers only some ranks: the rank of its pod with index 0."""
@@ -24,10 +24,9 @@ def first_rank(pod: Obj) -> int:
     return int(labels_of(pod).get(FIRST_RANK, 0))
 
 
-def has_command(workload: AnyWorkload, role: RolePlan) -> bool:
+def has_command(policy: Policy, role: RolePlan) -> bool:
     """Whether the command is known, so that a shell can add an offset to the rank before it."""
-    generated = getattr(workload, "engine", None) or getattr(workload, "function", None)
-    return bool(generated or main_container({"spec": role.pod_specs[-1]}).get("command"))
+    return bool(policy.engine or main_container({"spec": role.pod_specs[-1]}).get("command"))
 
 
 def roles_that_set(field: str, roles: Iterable[RolePlan]) -> list[str]:

@@ -30,10 +30,10 @@ def request_labels(request: CapacityRequest) -> dict[str, str]:
 
 def placement(state: RunState, role: RolePlan) -> Obj:
     """The fields of a pod spec that say which nodes will do."""
-    real, workload = role.pod_specs[-1], state.workload
+    real, policy = role.pod_specs[-1], state.policy
     terms = required_node_terms(real)
-    if workload.racks and role.in_rack:
-        only = {"key": workload.topology_key, "operator": "In", "values": workload.racks}
+    if policy.racks and role.in_rack:
+        only = {"key": policy.topology_key, "operator": "In", "values": list(policy.racks)}
         terms = [
             term | {"matchExpressions": [*term.get("matchExpressions", ()), only]}
             for term in terms or [{}]
@@ -55,7 +55,7 @@ def stand_in(state: RunState, request: CapacityRequest, role_name: str) -> Obj:
     }
     container = {
         "name": "placeholder",
-        "image": state.workload.placeholder_image,
+        "image": state.policy.placeholder_image,
         "resources": {"requests": amounts, "limits": amounts},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }

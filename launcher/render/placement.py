@@ -23,16 +23,16 @@ def tenant(state: RunState, replica: Replica | None) -> str:
 
 def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | None) -> Obj:
     """The template with our constraints added to whatever it has."""
-    workload, assignment = state.workload, replica and replica.assignment
-    key = workload.topology_key
+    policy, assignment = state.policy, replica and replica.assignment
+    key = policy.topology_key
     # An imagined node has a space in its name, which the API server would refuse.
     theirs = [node for node in kept_off(state, replica) if " " not in node] if replica else []
-    avoided = (*workload.avoid_nodes, *state.avoid_nodes, *sorted(theirs))
+    avoided = (*policy.avoid_nodes, *state.avoid_nodes, *sorted(theirs))
     term = {"matchFields": [_rule("metadata.name", "NotIn", node) for node in avoided]}
     if assignment and assignment.rack:
         template = merge(template, {"spec": {"nodeSelector": {key: assignment.rack}}})
     elif role.in_rack:
-        allowed = _rule(key, "In", *workload.racks) if workload.racks else _rule(key, "Exists")
+        allowed = _rule(key, "In", *policy.racks) if policy.racks else _rule(key, "Exists")
         term["matchExpressions"] = [allowed]
     template = _require(template, term)
 
@@ -55,13 +55,13 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
         group = {labels.KEY: state.key, labels.GROUP: str(assignment.group)}
         together = {"topologyKey": key, "labelSelector": {"matchLabels": group}}
         template = _append(template, "podAffinity", _REQUIRED, together)
-    if role.in_rack and workload.exclusive != "none":
+    if role.in_rack and policy.exclusive != "none":
         others = [
             _rule(labels.TENANT, "Exists"),
             _rule(labels.TENANT, "NotIn", tenant(state, replica)),
         ]
         apart: Obj = {"topologyKey": key, "labelSelector": {"matchExpressions": others}}
-        if workload.exclusive == "everyone":
+        if policy.exclusive == "everyone":
             apart["namespaceSelector"] = {}
         else:
             others.append(_rule(labels.KEY, "In", state.key))

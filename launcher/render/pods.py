@@ -5,7 +5,7 @@ from __future__ import annotations
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.roles import TRAINER, WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render.devices import device_patch
 from launcher.render.engines import (
@@ -40,13 +40,14 @@ def pod_template(
     state: RunState, gang: Gang, replica: Replica | None, ranks: Ranks, extra: Obj, *, gated: bool
 ) -> Obj:
     """`replica` is None for all the segments of a training job; `extra` is the scheduler's part."""
-    role = state.roles[replica.role if replica else TRAINER]
+    first = replica or next(iter(state.replicas.values()))
+    role = state.role_of(first)
     template = _role_template(state, role, ranks)
     template = _with_env_everywhere(template, _env(state, role, gang, replica, ranks))
     template = merge(merge(template, extra), _identity(state, role, gang, replica))
     template = placed(template, state, role, replica)
 
-    assignment = (replica or state.replicas[f"{TRAINER}-0"]).assignment
+    assignment = first.assignment
     if assignment and assignment.domain:
         claim = {
             "name": CHANNEL,
@@ -59,7 +60,7 @@ def pod_template(
         template = merge(template, {"spec": {"schedulingGates": [{"name": labels.GATE}]}})
     elif replica is None:
         return with_computed_segment(template, role.pods, rendering)
-    return with_computed_rank(template, ranks, rendering, training=role.name == TRAINER)
+    return with_computed_rank(template, ranks, rendering, training=role.global_ranks)
 
 
 def command_words(state: RunState, role: str) -> list[str]:
@@ -98,7 +99,7 @@ def _with_settings(template: Obj, state: RunState, role: RolePlan, ranks: Ranks)
 
 
 def _for_engine(template: Obj, state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
-    if not ranks.leader and getattr(state.workload, "engine", None):
+    if not ranks.leader and state.policy.engine:
         # Only rank 0 of an engine answers probes.
         unprobed = {"name": CONTAINER, **dict.fromkeys(_PROBES)}
         template = merge(template, {"spec": {"containers": [unprobed]}})
@@ -116,7 +117,7 @@ def _with_env_everywhere(template: Obj, env: list[Obj]) -> Obj:
 def _env(
     state: RunState, role: RolePlan, gang: Gang, replica: Replica | None, ranks: Ranks
 ) -> list[Obj]:
-    training = role.name == TRAINER
+    training = role.global_ranks
     nodes = role.pods * (role.replicas if training else 1)
     # Without a replica, the label is put on each pod as its gate is lifted.
     label = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{labels.REPLICA}']"}}}
@@ -151,8 +152,8 @@ def _identity(state: RunState, role: RolePlan, gang: Gang, replica: Replica | No
     annotations = {labels.SUBMITTED: f"{state.submitted:.3f}"} if state.submitted else {}
     if replica and replica.assignment and replica.assignment.group:
         own[labels.GROUP] = str(replica.assignment.group)
-    if role.name in WORKER_ROLES:
+    if role.worker:
         own[labels.TENANT] = tenant(state, replica)
-        if role.in_rack and state.workload.exclusive == "everyone":
-            annotations[labels.EXCLUSIVE] = state.workload.topology_key
+        if role.in_rack and state.policy.exclusive == "everyone":
+            annotations[labels.EXCLUSIVE] = state.policy.topology_key
     return {"metadata": {"labels": own, "annotations": annotations}}

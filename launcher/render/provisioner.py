@@ -9,10 +9,9 @@ from typing import Literal
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.revision import Revision
 from launcher.render.stack import Component, Setup
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import CapacityRequest, RunState
 
 IN_SIGHT = "autoscalers"
@@ -41,7 +40,7 @@ class Provisioner(Component):
     fallback: str | None = None
     """The route to take if this one is ignored, or keeps failing without saying why."""
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         return Setup(options={IN_SIGHT: ",".join(cluster.autoscalers)})
 
     @abstractmethod

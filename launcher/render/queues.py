@@ -9,8 +9,7 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import name_of
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import WORKER_ROLES, shapes_of
-from launcher.spec.workloads import AnyWorkload
+from launcher.plan.revision import Revision
 
 _LISTED = 8
 
@@ -48,11 +47,10 @@ def bad_queue(cause: str, usable: Collection[str]) -> Finding:
     return Finding("bad-queue", cause, fix, False)
 
 
-def over_limit(
-    workload: AnyWorkload, choices: Choices, queue: str, limit: float | None
-) -> tuple[Finding, ...]:
+def over_limit(revision: Revision, queue: str, limit: float | None) -> tuple[Finding, ...]:
     """A refusal if the base gang needs more GPUs than `queue`, a `Kind/name`, can ever give."""
-    roles = shapes_of(workload, choices).values()
+    choices = revision.choices
+    roles = revision.roles.values()
     whole = choices.single_gang or shares_barrier(choices)
     gpus = sum((s.replicas if whole else s.min_available) * s.replica_gpus for s in roles)
     if limit is None or gpus <= limit:
@@ -73,8 +71,8 @@ def shares_barrier(choices: Choices) -> bool:
     return choices.barrier and choices.nvlink == "rack"
 
 
-def barrier_note(workload: AnyWorkload, choices: Choices) -> tuple[str, ...]:
-    if workload.kind == "Training" or not shares_barrier(choices):
+def barrier_note(revision: Revision) -> tuple[str, ...]:
+    if revision.segmented or not shares_barrier(revision.choices):
         return ()
     return (
         "All replicas queue as one gang: a barrier domain starts no pod until every one has "
@@ -82,17 +80,18 @@ def barrier_note(workload: AnyWorkload, choices: Choices) -> tuple[str, ...]:
     )
 
 
-def why_launcher_places(workload: AnyWorkload, choices: Choices) -> str | None:
+def why_launcher_places(revision: Revision) -> str | None:
     """What no gang scheduler can be told about this workload's racks, as a clause."""
+    policy, choices = revision.policy, revision.choices
     if not choices.racked:
         return "the nodes have no racks"
-    if workload.exclusive != "none":
+    if policy.exclusive != "none":
         return "it cannot be told to keep others out of a rack"
-    if workload.kind == "Training":
+    if revision.segmented:
         return None
-    roles = shapes_of(workload, choices).values()
-    workers = sum(role.replicas for role in roles if role.name in WORKER_ROLES)
-    if workers > 1 and (choices.nvlink == "rack" or workload.placement == "one-rack"):
+    roles = revision.roles.values()
+    workers = sum(role.replicas for role in roles if role.worker)
+    if workers > 1 and (choices.nvlink == "rack" or policy.one_rack):
         return "it cannot be told that several replicas share one"
     return None
 

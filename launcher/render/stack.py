@@ -12,7 +12,8 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, labels_of
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.spec.workloads import AnyWorkload
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
 from launcher.state.run import Gang, Replica, RunState
 
 
@@ -74,8 +75,8 @@ class Component(ABC):
     def installed(self, cluster: ClusterInfo) -> bool:
         return not self.requires or any(kind in cluster.served for kind in self.requires)
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
-        """Check that the workload can run this way. `choices` holds all that is settled so far."""
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        """Check that the workload can run this way. Its choices hold all that is settled so far."""
         return Setup()
 
     @abstractmethod
@@ -144,7 +145,7 @@ class Scheduler(Component):
     fixes_placement = False
     """It admits a gang's placement once, so a replica can change seats only with its whole gang."""
 
-    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
+    def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         """Whether `auto` may pick it. Its CRDs alone prove nothing: others install them too."""
         return True
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.findings import WARNING
 from launcher.plan.choices import Choices
-from launcher.plan.roles import TRAINER
 from launcher.render.devices import NO_IPC_LOCK, asks_for_rdma, may_have_rdma, spans_nodes
 from launcher.render.engines.transfer import (
     ENFORCEMENT,
@@ -15,7 +15,6 @@ from launcher.render.engines.transfer import (
     transport_env,
 )
 from launcher.state.run import RunState
-from launcher.status import WARNING
 from launcher.words import some
 
 
@@ -34,7 +33,7 @@ def traffic_notes(state: RunState) -> tuple[str, ...]:
         for role in roles.values()
         if (notes and role.name in SIDES)
         or (spans_nodes(role) and not role.claims_channel)
-        or (spans_nodes(role) and role.name == TRAINER and len(groups) > 1)
+        or (spans_nodes(role) and role.global_ranks and len(groups) > 1)
     ]
     if bare := [role.name for role in off_nvlink if not may_have_rdma(role)]:
         notes.append(
@@ -63,9 +62,10 @@ def _kv_notes(state: RunState) -> Iterator[str]:
             members.setdefault(replica.domain, {}).setdefault(replica.role, []).append(replica.name)
     if {role for roles in members.values() for role in roles} != set(SIDES):
         return  # the rest are yet to be seated
-    engine, prefill = getattr(state.workload, "engine", None), state.roles["prefill"]
+    engine, prefill = state.policy.engine, state.roles["prefill"]
     ucx = (transport_env(state, prefill) | prefill.settings.env).get(UCX_NVLINK)
     strict = bool(engine) and prefill.settings.env.get(ENFORCEMENT) == "required"
+    trtllm = engine and engine.name == "trtllm"
     lone = [roles for roles in members.values() if len(roles) == 1]
     if lone:
         names = some(name for roles in lone for found in roles.values() for name in found)
@@ -84,21 +84,21 @@ def _kv_notes(state: RunState) -> Iterator[str]:
             "The router prefers a decode in the prefill's rack. KV transfer can still cross racks "
             "for very short prompts, under uneven load, and while that decode is down."
         )
-    if engine == "trtllm" and ucx == "n":
+    if trtllm and ucx == "n":
         yield (
             f"{WARNING}No KV transfer between nodes will be on NVLink: {UCX_NVLINK}=n keeps "
             "TensorRT-LLM from hanging between racks. Where every rack has both roles, "
             f"{ENFORCEMENT}=required does that instead."
         )
-    elif engine == "trtllm" and len(members) > 1 and not strict:
+    elif trtllm and len(members) > 1 and not strict:
         yield f"{WARNING}TensorRT-LLM can hang between racks unless `env` has {UCX_NVLINK}=n."
 
 
 def _why_no_domain(state: RunState) -> str:
-    workload, node_gpus = state.workload, state.choices.node_gpus
-    if workload.nvlink in ("replica", "none"):
+    policy, node_gpus = state.policy, state.choices.node_gpus
+    if policy.nvlink in ("replica", "none"):
         return (
-            f'nvlink="{workload.nvlink}" gives prefill and decode no domain in common. '
+            f'nvlink="{policy.nvlink}" gives prefill and decode no domain in common. '
             'Use nvlink="rack".'
         )
     roles = [state.roles[role_name] for role_name in SIDES]
@@ -111,8 +111,8 @@ def _why_no_domain(state: RunState) -> str:
 
 
 def _how_to_share(state: RunState) -> str:
-    if state.workload.exclusive != "none":
-        return f'exclusive="{state.workload.exclusive}" keeps them apart.'
+    if state.policy.exclusive != "none":
+        return f'exclusive="{state.policy.exclusive}" keeps them apart.'
     nodes = state.pod_count(r for r in state.replicas.values() if r.role in SIDES)
     size = max(state.choices.rack_size, Choices.rack_size)  # a rack may have trays out
     if nodes <= size:

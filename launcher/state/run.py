@@ -5,15 +5,16 @@ This is all that a run's record holds. A new field needs a key in `state/wire.py
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.plan.choices import Choices
-from launcher.plan.roles import RolePlan, shapes_of
-from launcher.spec.workloads import AnyWorkload
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 
 BASE = "base"
 
@@ -124,9 +125,7 @@ class CapacityRequest:
 class RunState:
     namespace: str
     name: str
-    workload: AnyWorkload
-    choices: Choices
-    revision: str = "preview"
+    revision: Revision
     submitted: float = 0.0
     """Gives its seniority. A new revision resets it, unless the last one failed."""
     started: float = 0.0
@@ -151,10 +150,21 @@ class RunState:
     findings: tuple[Finding, ...] = ()
     """Why it ended, or why its last driver left."""
     timeline: tuple[tuple[float, str], ...] = ()
-    roles: dict[str, RolePlan] = field(default_factory=dict, compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        self.roles = self.roles or shapes_of(self.workload, self.choices)
+    @property
+    def choices(self) -> Choices:
+        return self.revision.choices
+
+    @property
+    def roles(self) -> Mapping[str, RolePlan]:
+        return self.revision.roles
+
+    @property
+    def policy(self) -> Policy:
+        return self.revision.policy
+
+    def role_of(self, replica: Replica) -> RolePlan:
+        return self.revision.roles[replica.role]
 
     @property
     def key(self) -> str:
@@ -173,7 +183,7 @@ class RunState:
         return members
 
     def pod_count(self, replicas: Iterable[Replica]) -> int:
-        return sum(self.roles[replica.role].pods for replica in replicas)
+        return sum(self.role_of(replica).pods for replica in replicas)
 
     def put(self, *parts: Replica | Gang) -> None:
         for part in parts:

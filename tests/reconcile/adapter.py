@@ -104,7 +104,7 @@ def retry(stored, gangs):
 def supersede(stored, cluster, workload, now):
     """A restart, or a submit with --replace."""
     new = _prepare(workload, cluster)[0]
-    new = replace(new, revision="new", submitted=now, started=now)
+    new = replace(new, revision=replace(new.revision, id="new"), submitted=now, started=now)
     return Result(_encode(changes.next_revision(_decode(stored), new)))
 
 

@@ -60,7 +60,7 @@ class ProvisioningRequests(Provisioner):
             return ProvisionStatus("silent")
         if not dig(live, "status", "conditions"):
             # The CRD alone does nothing: the autoscaler needs a flag that is off by default.
-            patience = state.workload.timing.gang_grace
+            patience = state.policy.timing.gang_grace
             return ProvisionStatus("ignored" if now >= request.asked + patience else "silent")
         count = sum(request.pods.values())
         provisioned = condition(live, "Provisioned")

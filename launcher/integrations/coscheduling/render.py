@@ -8,9 +8,10 @@ from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Kind, Obj
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import Replica
 
 _CHART_NAME = "scheduler-plugins-scheduler"
@@ -20,13 +21,13 @@ class Coscheduling(Scheduler):
     name = "coscheduling"
     requires = (COSCHEDULING_GROUP,)
 
-    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
+    def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Nothing in the API tells which scheduler has the plugin, and pods sent to a name that
         # nobody serves wait in silence.
-        return workload.scheduler_name is not None
+        return policy.scheduler_name is not None
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
-        return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(workload)}.",))
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(revision.policy)}.",))
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return (COSCHEDULING_GROUP,)
@@ -35,7 +36,7 @@ class Coscheduling(Scheduler):
         spec = {
             "minMember": view.state.pod_count(view.members),
             # The chart's 10 seconds are too few for a large gang to find all its nodes.
-            "scheduleTimeoutSeconds": max(math.ceil(view.state.workload.timing.gang_grace), 60),
+            "scheduleTimeoutSeconds": max(math.ceil(view.state.policy.timing.gang_grace), 60),
         }
         return [COSCHEDULING_GROUP.new(names.of_gang(view.state, view.gang), spec=spec)]
 
@@ -43,9 +44,9 @@ class Coscheduling(Scheduler):
         group = names.of_gang(view.state, view.gang)
         return {
             "metadata": {"labels": {COSCHEDULING_GROUP_LABEL: group}},
-            "spec": {"schedulerName": _scheduler_name(view.state.workload)},
+            "spec": {"schedulerName": _scheduler_name(view.state.policy)},
         }
 
 
-def _scheduler_name(workload: AnyWorkload) -> str:
-    return workload.scheduler_name or _CHART_NAME
+def _scheduler_name(policy: Policy) -> str:
+    return policy.scheduler_name or _CHART_NAME

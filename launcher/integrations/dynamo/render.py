@@ -19,12 +19,12 @@ from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.resources import GPU
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import RolePlan, shapes_of
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render import operators as common
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
-from launcher.spec.workloads import AnyWorkload, Disaggregated
 from launcher.state.run import Replica, RunState
 
 _API = "dynamo.version"
@@ -43,10 +43,9 @@ class Dynamo(Runtime):
     launches_mpi = True
     brings_discovery = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
-        assert isinstance(workload, Disaggregated)
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         kind = DYNAMO_BETA if cluster.offline or DYNAMO_BETA in cluster.served else DYNAMO_ALPHA
-        roles = [s for s in shapes_of(workload, choices).values() if s.name in workload.roles]
+        roles = [s for s in revision.roles.values() if s.spec]
         notes = [
             f"One DynamoGraphDeployment ({kind.api_version}) holds the run, so every replica is "
             "in the base gang."
@@ -61,7 +60,7 @@ class Dynamo(Runtime):
             options={_API: kind.api_version},
             notes=tuple(notes),
             single_gang=True,
-            refusals=(*_refusals(workload, roles, cluster), *grove.pod_spec_refusals(roles)),
+            refusals=(*_refusals(revision, roles, cluster), *grove.pod_spec_refusals(roles)),
         )
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
@@ -75,18 +74,18 @@ class Dynamo(Runtime):
 
     def objects(self, view: GangView) -> list[Obj]:
         state = view.state
-        assert isinstance(state.workload, Disaggregated)
+        assert state.policy.engine
         if not all(replica.has_pods for replica in view.members):
             return []
         # Past this the operator would shorten the name itself, and the leaders' addresses with it.
         limit = operators.GROVE_NAME_LIMIT - max(_name_cost(state, r) for r in view.members)
         name, kind = names.of_gang(state, view.gang, limit), _kind(state.choices)
         components = [_component(view, name, replica) for replica in view.members]
-        spec: Obj = {"backendFramework": state.workload.engine}
+        spec: Obj = {"backendFramework": state.policy.engine.name}
         if kind == DYNAMO_BETA:
             spec["components"] = components
-            if state.workload.priority_class:
-                spec["priorityClassName"] = state.workload.priority_class
+            if state.policy.priority_class:
+                spec["priorityClassName"] = state.policy.priority_class
         else:
             spec["services"] = {c["name"]: _alpha_service(c) for c in components}
         return [kind.new(name, spec=spec)]
@@ -109,11 +108,9 @@ def _has_version(role: RolePlan) -> bool:
     return bool(tagged or dig(template, "metadata", "annotations", VERSION_ANNOTATION))
 
 
-def _refusals(
-    workload: Disaggregated, roles: list[RolePlan], cluster: ClusterInfo
-) -> Iterator[Finding]:
+def _refusals(revision: Revision, roles: list[RolePlan], cluster: ClusterInfo) -> Iterator[Finding]:
     elsewhere = 'use runtime="grove", "lws" or "native".'
-    if not workload.engine:
+    if not revision.policy.engine:
         yield common.unsupported(
             "Dynamo's operator runs only Dynamo's engines, and the workload names none.",
             f"Set `engine`, or {elsewhere}",
@@ -130,13 +127,13 @@ def _refusals(
             f"Split the run, or {elsewhere}",
         )
     accounts = {spec.get("serviceAccountName") for role in roles for spec in role.pod_specs}
-    if workload.name and workload.name in accounts:
+    if (name := revision.workload.name) and name in accounts:
         yield common.unsupported(
-            f"Grove would take over the service account {workload.name}, as it has the run's name.",
+            f"Grove would take over the service account {name}, as it has the run's name.",
             "Give the workload another name.",
         )
     for role in (role for role in roles if role.pods > 1):
-        if role.name == "frontend" or "frontend" not in workload.roles:
+        if role.name == "frontend" or "frontend" not in revision.roles:
             yield common.unsupported(
                 "Under Dynamo's operator, replicas of several nodes are reached through a "
                 "frontend of one node.",
@@ -157,18 +154,18 @@ def _refusals(
 
 
 def _component_name(state: RunState, replica: Replica) -> str:
-    return replica.role if state.roles[replica.role].replicas == 1 else replica.name
+    return replica.role if state.role_of(replica).replicas == 1 else replica.name
 
 
 def _name_cost(state: RunState, replica: Replica) -> int:
     """A replica of several nodes becomes the group `NAME` with the cliques `NAME-ldr`, `-wkr`."""
     name = _component_name(state, replica)
-    return len(f"{name}{name}-ldr" if state.roles[replica.role].pods > 1 else name)
+    return len(f"{name}{name}-ldr" if state.role_of(replica).pods > 1 else name)
 
 
 def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
     name = _component_name(view.state, replica)
-    nodes = view.state.roles[replica.role].pods
+    nodes = view.state.role_of(replica).pods
     clique = f"{name}-0-{name}-ldr" if nodes > 1 else name
     address = f"{deployment}-0-{clique}-0.{deployment}-0"
     template = view.template(replica, Ranks(address, engine_flags=False))

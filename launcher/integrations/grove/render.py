@@ -14,11 +14,12 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.operators import POD_CLIQUE_SET
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import RolePlan, shapes_of
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render import operators as common
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import Replica, RunState
 
 CHILDREN = (operators.POD_CLIQUE, operators.POD_GANG)
@@ -35,14 +36,16 @@ class Grove(Runtime):
     requires = (POD_CLIQUE_SET,)
     heals = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        choices = revision.choices
         # Pods carry their index as a label from alpha.8 on; this kind came in alpha.9.
         indexed = cluster.offline or operators.TOPOLOGY_BINDING in cluster.served
         single_gang = choices.barrier and choices.nvlink == "rack"
-        roles = shapes_of(workload, choices).values()
+        roles = revision.roles.values()
         refusals = list(pod_spec_refusals(roles))
         cliques = sum(
-            len(_runs(workload, s, indexed)) * (s.replicas if single_gang else s.min_available)
+            len(_runs(revision.policy, s, indexed))
+            * (s.replicas if single_gang else s.min_available)
             for s in roles
         )
         if cliques > _MAX_CLIQUES:
@@ -81,7 +84,7 @@ class Grove(Runtime):
         parts = [
             (replica, ranks)
             for replica in view.members
-            for ranks in _runs(state.workload, state.roles[replica.role], indexed)
+            for ranks in _runs(state.policy, state.role_of(replica), indexed)
         ]
         longest = max(len(_clique_name(replica, ranks.start)) for replica, ranks in parts)
         # Never the run's bare name: Grove takes over the ServiceAccount that has the set's name.
@@ -90,7 +93,7 @@ class Grove(Runtime):
         cliques = [_clique(view, name, replica, ranks) for replica, ranks in parts]
         template: Obj = {"cliques": cliques}
         first = cliques[0]["spec"]["podSpec"]
-        if priority := state.workload.priority_class or first.get("priorityClassName"):
+        if priority := state.policy.priority_class or first.get("priorityClassName"):
             template["priorityClassName"] = priority
         return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
 
@@ -120,9 +123,9 @@ def pod_spec_refusals(roles: Iterable[RolePlan]) -> Iterator[Finding]:
             )
 
 
-def _runs(workload: AnyWorkload, role: RolePlan, indexed: bool) -> list[range]:
+def _runs(policy: Policy, role: RolePlan, indexed: bool) -> list[range]:
     """The ranks of each clique. Workers share one where they can work out their own rank."""
-    if role.pods > 2 and indexed and common.has_command(workload, role):
+    if role.pods > 2 and indexed and common.has_command(policy, role):
         return [range(1), range(1, role.pods)]
     return [range(rank, rank + 1) for rank in range(role.pods)]
 

@@ -10,10 +10,9 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.operators import JOB_SET
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import TRAINER, shapes_of
+from launcher.plan.revision import Revision
 from launcher.render import names, operators
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
-from launcher.spec.workloads import AnyWorkload, Training
 from launcher.state.run import RunState
 
 # Each replicated job holds a whole pod template, and a TrainJob's status lists at most 100.
@@ -38,8 +37,9 @@ class JobSet(Runtime):
     requires: tuple[Kind, ...] = (JOB_SET,)
     heals = True
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
-        role = shapes_of(workload, choices)[TRAINER]
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        role = revision.segmented
+        assert role
         if role.replicas > _MAX_SEGMENTS:
             refusal = operators.unsupported(
                 f"Each of the {role.replicas} segments would be a replicated job, and one JobSet "
@@ -47,7 +47,7 @@ class JobSet(Runtime):
                 'Raise `segment`, or use runtime="native".',
             )
             return Setup(refusals=(refusal,))
-        if role.replicas > 1 and not operators.has_command(workload, role):
+        if role.replicas > 1 and not operators.has_command(revision.policy, role):
             refusal = operators.unsupported(
                 f"On {self.name}, a shell works out each pod's rank across segments before it "
                 "starts the command, and the job has no `command`.",
@@ -81,9 +81,8 @@ def child_labels(view: GangView) -> dict[str, str]:
 
 def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
     """A JobSet's name and spec. `job_name` names the replicated job of a segment."""
-    state, job = view.state, view.state.workload
-    assert isinstance(job, Training)
-    size = state.roles[TRAINER].pods
+    state, policy = view.state, view.state.policy
+    size = state.role_of(view.members[0]).pods
     last_pod = f"-{job_name(len(view.members) - 1)}-0-{size - 1}-xxxxx"
     name = names.of_gang(state, view.gang, names.LABEL_LIMIT - len(last_pod))
     # Not the default, the set's own name: JobSet silently adopts any Service called that.
@@ -93,7 +92,7 @@ def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
     for segment in view.members:
         first = segment.index * size
         template = view.template(segment, Ranks(address, JOB_INDEX_FIELD, first))
-        spec = job_spec(job, size, operators.from_rank(template, first))
+        spec = job_spec(policy, size, operators.from_rank(template, first))
         spec["podFailurePolicy"] = _ON_DISRUPTION
         job_template = {"metadata": {"labels": child_labels(view)}, "spec": spec}
         jobs.append({"name": job_name(segment.index), "replicas": 1, "template": job_template})
@@ -101,7 +100,7 @@ def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
         "network": {"enableDNSHostnames": True, "subdomain": subdomain},
         "startupPolicy": {"startupPolicyOrder": "AnyOrder"},
         "failurePolicy": {
-            "maxRestarts": max(job.restarts - state.restarts, 0),
+            "maxRestarts": max(policy.max_restarts - state.restarts, 0),
             "restartStrategy": "BlockingRecreate",
             "rules": _FAILURE_RULES,
         },

@@ -8,10 +8,10 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge, name_of
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import TRAINER, shapes_of
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import Replica
 
 _QUEUE = "kai.queue"
@@ -25,33 +25,34 @@ class Kai(Scheduler):
     queues = True
     allows_owner = False
 
-    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
+    def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Run:ai serves the same PodGroups and Queues under another scheduler name.
-        if KAI_TOPOLOGY not in cluster.served and not workload.scheduler_name:
+        if KAI_TOPOLOGY not in cluster.served and not policy.scheduler_name:
             return False
         queues = checks.by_name(cluster, KAI_QUEUE) or {}
         return any(queue.get("status") for queue in queues.values())
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        policy, choices = revision.policy, revision.choices
         queues = checks.by_name(cluster, KAI_QUEUE)
         usual = ["dynamo", "default-queue"] if choices.runtime == "dynamo" else ["default-queue"]
-        queue = checks.pick_queue(workload.queue, _leaves(queues or {}), usual)
-        topology = _rack_topology(workload, cluster)
-        obstacle = checks.why_launcher_places(workload, choices)
-        if not _needs_one_rack(workload, choices):
+        queue = checks.pick_queue(policy.queue, _leaves(queues or {}), usual)
+        topology = _rack_topology(policy, cluster)
+        obstacle = checks.why_launcher_places(revision)
+        if not _needs_one_rack(revision):
             obstacle = obstacle or "its rack constraint would cover a whole gang"
         if topology is None:
-            obstacle = obstacle or f"no Topology was seen with the level {workload.topology_key}"
+            obstacle = obstacle or f"no Topology was seen with the level {policy.topology_key}"
         return Setup(
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
             notes=(
                 checks.queue_note("KAI", queue, cluster, checked=queues is not None),
                 checks.placement_note("KAI", obstacle),
-                *checks.barrier_note(workload, choices),
+                *checks.barrier_note(revision),
             ),
             single_gang=checks.shares_barrier(choices),
             places=not obstacle,
-            refusals=() if queues is None else _refusals(workload, choices, queue, queues),
+            refusals=() if queues is None else _refusals(revision, queue, queues),
         )
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
@@ -60,11 +61,11 @@ class Kai(Scheduler):
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         return {
             "metadata": {"labels": {KAI_QUEUE_LABEL: view.state.choices.options[_QUEUE]}},
-            "spec": {"schedulerName": view.state.workload.scheduler_name or "kai-scheduler"},
+            "spec": {"schedulerName": view.state.policy.scheduler_name or "kai-scheduler"},
         }
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
-        workload, choices = view.state.workload, view.state.choices
+        policy, choices = view.state.policy, view.state.choices
         queue = choices.options[_QUEUE]
         metadata = {"labels": {KAI_QUEUE_LABEL: queue}}
         if obj["kind"] == "DynamoGraphDeployment":
@@ -72,19 +73,19 @@ class Kai(Scheduler):
         elif choices.placer == "scheduler":
             metadata["annotations"] = {
                 "kai.scheduler/topology": choices.options[_TOPOLOGY],
-                "kai.scheduler/topology-required-placement": workload.topology_key,
+                "kai.scheduler/topology-required-placement": policy.topology_key,
             }
         return merge(obj, {"metadata": metadata})
 
 
-def _needs_one_rack(workload: AnyWorkload, choices: Choices) -> bool:
-    trainer = shapes_of(workload, choices).get(TRAINER)
-    return trainer is not None and (trainer.replicas == 1 or workload.placement == "one-rack")
+def _needs_one_rack(revision: Revision) -> bool:
+    trainer = revision.segmented
+    return trainer is not None and (trainer.replicas == 1 or revision.policy.one_rack)
 
 
-def _rack_topology(workload: AnyWorkload, cluster: ClusterInfo) -> str | None:
+def _rack_topology(policy: Policy, cluster: ClusterInfo) -> str | None:
     for topology in cluster.snapshot.all(KAI_TOPOLOGY):
-        if any(level["nodeLabel"] == workload.topology_key for level in topology["spec"]["levels"]):
+        if any(level["nodeLabel"] == policy.topology_key for level in topology["spec"]["levels"]):
             return name_of(topology)
     return None
 
@@ -108,9 +109,7 @@ def _leaves(queues: dict[str, Obj]) -> list[str]:
     return [name for name in queues if name not in parents]
 
 
-def _refusals(
-    workload: AnyWorkload, choices: Choices, name: str, queues: dict[str, Obj]
-) -> tuple[Finding, ...]:
+def _refusals(revision: Revision, name: str, queues: dict[str, Obj]) -> tuple[Finding, ...]:
     leaves = _leaves(queues)
     if name not in queues:
         return (checks.bad_queue(f"KAI has no queue named {name}.", leaves),)
@@ -126,4 +125,4 @@ def _refusals(
     if not limits:
         return ()
     limit, tightest = min(limits)
-    return checks.over_limit(workload, choices, f"Queue/{tightest}", limit)
+    return checks.over_limit(revision, f"Queue/{tightest}", limit)

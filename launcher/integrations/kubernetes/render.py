@@ -8,10 +8,9 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge
 from launcher.plan.choices import Choices
-from launcher.plan.roles import TRAINER
+from launcher.plan.policy import Policy
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
-from launcher.spec.workloads import Training
 from launcher.state.run import Replica, RunState
 
 # A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label; `-w` may be added too.
@@ -34,10 +33,10 @@ class Native(Runtime):
         return True
 
     def whole_gangs(self, state: RunState) -> bool:
-        return isinstance(state.workload, Training)
+        return state.policy.completes
 
     def objects(self, view: GangView) -> list[Obj]:
-        if isinstance(view.state.workload, Training):
+        if view.state.policy.completes:
             return _jobs(view)
         return [obj for r in view.members if r.has_pods for obj in _stateful_sets(view, r)]
 
@@ -51,11 +50,12 @@ class Native(Runtime):
 
     def rank(self, state: RunState, pod: Obj) -> int:
         segment = dig(pod, "metadata", "labels", _PART, default="")
-        offset = int(segment) * state.roles[TRAINER].pods if segment.isdecimal() else 0
+        role = state.revision.segmented
+        offset = int(segment) * role.pods if role and segment.isdecimal() else 0
         return offset + super().rank(state, pod)
 
 
-def job_spec(job: Training, pods: int, template: Obj) -> Obj:
+def job_spec(policy: Policy, pods: int, template: Obj) -> Obj:
     """An Indexed Job that fails as a whole, and so frees every rack by itself."""
     spec = {
         "completionMode": "Indexed",
@@ -64,21 +64,20 @@ def job_spec(job: Training, pods: int, template: Obj) -> Obj:
         "backoffLimit": 0,
         "template": merge(template, {"spec": {"restartPolicy": "Never"}}),
     }
-    if job.time_limit:
-        spec["activeDeadlineSeconds"] = math.ceil(job.time_limit)
+    if policy.time_limit:
+        spec["activeDeadlineSeconds"] = math.ceil(policy.time_limit)
     return spec
 
 
 def _jobs(view: GangView) -> list[Obj]:
     state, segments = view.state, view.members
-    assert isinstance(state.workload, Training)
-    job, name = state.workload, names.of_gang(state, view.gang, _JOB_LIMIT)
+    name = names.of_gang(state, view.gang, _JOB_LIMIT)
 
     def build(name: str, leader: str, replica: Replica | None, pods: int, extra: Obj) -> Obj:
         offset = replica.index * pods if replica else 0
         ranks = Ranks(f"{leader}-0.{names.peers(state)}", JOB_INDEX_FIELD, offset)
         template = merge(view.template(replica, ranks), {"spec": {"subdomain": names.peers(state)}})
-        return kinds.JOB.new(name, spec=job_spec(job, pods, merge(template, extra)))
+        return kinds.JOB.new(name, spec=job_spec(state.policy, pods, merge(template, extra)))
 
     size = state.roles[segments[0].role].pods
     if len(segments) == 1:
@@ -102,7 +101,7 @@ def _stateful_sets(view: GangView, replica: Replica) -> list[Obj]:
     """One set, or two where rank 0 differs from the others."""
     state = view.state
     name = names.of_replica(state, replica, _STATEFUL_SET_LIMIT)
-    pods = state.roles[replica.role].pods
+    pods = state.role_of(replica).pods
     address = f"{name}-0.{names.peers(state)}"
     index = f"metadata.labels['{labels.POD_INDEX}']"
 

@@ -11,5 +11,5 @@ class Default(Scheduler):
     name = "default"
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
-        name = view.state.workload.scheduler_name
+        name = view.state.policy.scheduler_name
         return {"spec": {"schedulerName": name}} if name else {}

@@ -7,6 +7,7 @@ would admit one by one, so its pods form a pod group instead.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from launcher.errors import Refused
 from launcher.findings import Finding
@@ -17,12 +18,13 @@ from launcher.kube.objects import condition, dig, holds, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.plan.roles import TRAINER, RolePlan, shapes_of
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
 from launcher.spec.template import main_container
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import Replica, RunState
 
 _MAX_POD_SETS = 18
@@ -44,35 +46,36 @@ class Kueue(Scheduler):
     queues = True
     fixes_placement = True
 
-    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
+    def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Only Kueue writes a queue's conditions.
         queues = _read(cluster, "LocalQueue") or {}
         return any(condition(queue, "Active") for queue in queues.values())
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        policy, choices = revision.policy, revision.choices
         queues = _read(cluster, "LocalQueue")
-        queue = checks.pick_queue(workload.queue, queues or {}, ["default"])
+        queue = checks.pick_queue(policy.queue, queues or {}, ["default"])
         behind = dig(queues, queue, "spec", "clusterQueue", default="")
         cluster_queue = dig(_read(cluster, "ClusterQueue"), behind)
         levels = _levels(cluster_queue, cluster)
-        roles = shapes_of(workload, choices)
-        segments = roles[TRAINER].replicas if TRAINER in roles else 0
+        roles = revision.roles
+        segments = revision.segmented.replicas if revision.segmented else 0
         # launcher could pin the segments of one Job only after Kueue has given their pods nodes.
         one_job = segments > 1 and choices.racked and choices.runtime == "native"
-        aware = one_job if levels is None else workload.topology_key in levels
-        obstacle = checks.why_launcher_places(workload, choices)
-        if segments > 1 and not one_job and workload.placement == "one-rack":
+        aware = one_job if levels is None else policy.topology_key in levels
+        obstacle = checks.why_launcher_places(revision)
+        if segments > 1 and not one_job and policy.one_rack:
             obstacle = obstacle or "it cannot be told that several segments share one"
         if not aware:
-            obstacle = obstacle or f"queue {queue} was not seen to know {workload.topology_key}"
+            obstacle = obstacle or f"queue {queue} was not seen to know {policy.topology_key}"
         notes = [
             checks.queue_note("Kueue", queue, cluster, checked=queues is not None),
             checks.placement_note("Kueue", obstacle),
-            *checks.barrier_note(workload, choices),
+            *checks.barrier_note(revision),
         ]
         if queues is not None and cluster_queue is None:
             notes.append(f"The check of the quota and topology behind queue {queue} was skipped.")
-        if one_job and (obstacle or not workload.command):
+        if one_job and (obstacle or not any(role.settings.command for role in roles.values())):
             notes.append(
                 "The job's pods are released one by one into their segments, so launcher must be "
                 "attached whenever Kueue admits it."
@@ -80,16 +83,16 @@ class Kueue(Scheduler):
         refusals = list(_queue_refusals(queue, queues, cluster))
         if cluster_queue:
             limit = _gpu_limit(cluster_queue)
-            refusals += checks.over_limit(workload, choices, f"ClusterQueue/{behind}", limit)
+            refusals += checks.over_limit(revision, f"ClusterQueue/{behind}", limit)
         if one_job and obstacle and (levels or aware):
             refusals.append(_cannot_pin(obstacle))
         if one_job and obstacle and choices.placer == "affinity":
             refusals.append(_several_jobs())
-        refusals += _too_many_pod_sets(roles, choices, places=not obstacle)
+        refusals += _too_many_pod_sets(revision, places=not obstacle)
         version = next((k for k in self.requires if k in cluster.served), self.requires[0])
-        options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(workload, cluster)
+        options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(policy, cluster)
         return Setup(
-            options=options | ({_TOPOLOGY: workload.topology_key} if aware else {}),
+            options=options | ({_TOPOLOGY: policy.topology_key} if aware else {}),
             notes=tuple(notes),
             single_gang=checks.shares_barrier(choices),
             places=not obstacle,
@@ -101,21 +104,22 @@ class Kueue(Scheduler):
 
     def places_by_index(self, state: RunState) -> bool:
         # Without the gate a shell around the command works out each pod's segment.
-        has_command = "command" in main_container({"spec": state.roles[TRAINER].pod_specs[0]})
+        role = state.revision.segmented
+        has_command = role is not None and "command" in main_container({"spec": role.pod_specs[0]})
         return state.choices.placer == "scheduler" and has_command
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         state = view.state
-        if replica is None or replica.role == TRAINER:
+        role = state.role_of(replica or view.members[0])
+        if replica is None or role.global_ranks:
             patch: Obj = {"metadata": {"annotations": _segment_topology(view, replica)}, "spec": {}}
         else:
             patch = {"metadata": _pod_group(view, replica, ranks), "spec": {}}
-        role = state.roles[replica.role if replica else TRAINER]
-        own_class = role.settings.priority_class != state.workload.priority_class
+        own_class = role.settings.priority_class != state.policy.priority_class
         if state.choices.options.get(_PRIORITY) == "only" and not own_class:
             patch["spec"]["priorityClassName"] = None
-        if state.workload.scheduler_name:
-            patch["spec"]["schedulerName"] = state.workload.scheduler_name
+        if state.policy.scheduler_name:
+            patch["spec"]["schedulerName"] = state.policy.scheduler_name
         return patch
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
@@ -129,17 +133,17 @@ class Kueue(Scheduler):
 
 def _queue_labels(state: RunState) -> dict[str, str]:
     found = {KUEUE + "queue-name": state.choices.options[_QUEUE]}
-    if _PRIORITY in state.choices.options and state.workload.priority_class:
-        found[KUEUE + "priority-class"] = state.workload.priority_class
+    if _PRIORITY in state.choices.options and state.policy.priority_class:
+        found[KUEUE + "priority-class"] = state.policy.priority_class
     return found
 
 
 def _segment_topology(view: GangView, segment: Replica | None) -> dict[str, str]:
     state = view.state
-    level, role = state.choices.options.get(_TOPOLOGY), state.roles[TRAINER]
+    level, role = state.choices.options.get(_TOPOLOGY), state.role_of(view.members[0])
     if not level or not role.in_rack:
         return {}
-    if segment or state.workload.placement == "one-rack":
+    if segment or state.policy.one_rack:
         return {KUEUE + "podset-required-topology": level}
     return {
         KUEUE + "podset-slice-required-topology": level,
@@ -148,7 +152,7 @@ def _segment_topology(view: GangView, segment: Replica | None) -> dict[str, str]
 
 
 def _pod_group(view: GangView, replica: Replica, ranks: Ranks) -> Obj:
-    state, role = view.state, view.state.roles[replica.role]
+    state, role = view.state, view.state.role_of(replica)
     level = state.choices.options.get(_TOPOLOGY) if role.in_rack else None
     # A pod set is pods that are alike and share a rack.
     group = replica.assignment.group if replica.assignment else None
@@ -211,11 +215,11 @@ def _levels(cluster_queue: Obj | None, cluster: ClusterInfo) -> set[str] | None:
     }
 
 
-def _priority(workload: AnyWorkload, cluster: ClusterInfo) -> dict[str, str]:
-    if workload.priority_class not in (_read(cluster, "WorkloadPriorityClass") or ()):
+def _priority(policy: Policy, cluster: ClusterInfo) -> dict[str, str]:
+    if policy.priority_class not in (_read(cluster, "WorkloadPriorityClass") or ()):
         return {}
     for_pods = checks.by_name(cluster, kinds.PRIORITY_CLASS) or ()
-    return {_PRIORITY: "both" if workload.priority_class in for_pods else "only"}
+    return {_PRIORITY: "both" if policy.priority_class in for_pods else "only"}
 
 
 def _queue_refusals(
@@ -254,12 +258,11 @@ def _several_jobs() -> Finding:
     )
 
 
-def _too_many_pod_sets(
-    roles: dict[str, RolePlan], choices: Choices, *, places: bool
-) -> tuple[Finding, ...]:
-    if choices.runtime == "jobset":
-        count, fix = roles[TRAINER].replicas, 'Set `runtime="native"`, which needs only one.'
-    elif TRAINER in roles:
+def _too_many_pod_sets(revision: Revision, *, places: bool) -> tuple[Finding, ...]:
+    roles, choices, segmented = revision.roles, revision.choices, revision.segmented
+    if segmented and choices.runtime == "jobset":
+        count, fix = segmented.replicas, 'Set `runtime="native"`, which needs only one.'
+    elif segmented:
         return ()
     elif places:
         count = sum(len(s.pod_specs) * s.min_available for s in roles.values())
@@ -274,7 +277,7 @@ def _too_many_pod_sets(
     return (Finding("unsupported-stack", cause, fix, False),)
 
 
-def _pinned_pod_sets(roles: dict[str, RolePlan], choices: Choices) -> int:
+def _pinned_pod_sets(roles: Mapping[str, RolePlan], choices: Choices) -> int:
     """One for each role in each rack. The racks are not chosen yet, so they are taken as whole."""
     rack = choices.rack_size * choices.node_gpus
     whole = checks.shares_barrier(choices)

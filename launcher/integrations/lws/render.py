@@ -42,7 +42,7 @@ class LeaderWorkerSet(Runtime):
 
 def _set(view: GangView, replica: Replica) -> Obj:
     name = names.of_replica(view.state, replica, _NAME_LIMIT)
-    size = view.state.roles[replica.role].pods
+    size = view.state.role_of(replica).pods
     address, index = f"{name}-0.{name}", f"metadata.labels['{LWS_WORKER_INDEX}']"
     leader = view.template(replica, Ranks(address, index))
     worker = view.template(replica, Ranks(address, index, leader=False)) if size > 1 else leader

@@ -100,7 +100,7 @@ class Placeholders(Provisioner):
         # A pod whose promised node has a taint unknown to the autoscaler is refused a second one.
         lacking = len(refused - promised.keys())
         # The Job tries again, and the quota of an earlier attempt is freed a moment late.
-        if stuck := blocked and now >= request.asked + state.workload.timing.gang_grace:
+        if stuck := blocked and now >= request.asked + state.policy.timing.gang_grace:
             lacking += missing
         if refused or (stuck and not waiting):
             if waiting == set(refused):

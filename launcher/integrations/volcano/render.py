@@ -12,10 +12,11 @@ from launcher.kube.objects import dig, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.policy import Policy
+from launcher.plan.revision import Revision
 from launcher.render import names
 from launcher.render import queues as checks
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
-from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import Replica
 
 _QUEUE = "volcano.queue"
@@ -28,29 +29,30 @@ class Volcano(Scheduler):
     reads = (VOLCANO_QUEUE, HYPER_NODE)
     queues = True
 
-    def seen_running(self, workload: AnyWorkload, cluster: ClusterInfo) -> bool:
+    def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Only Volcano's controller opens a queue.
         return any(map(_is_open, cluster.snapshot.all(VOLCANO_QUEUE)))
 
-    def configure(self, workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Setup:
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        policy, choices = revision.policy, revision.choices
         queues = checks.by_name(cluster, VOLCANO_QUEUE)
-        queue = checks.pick_queue(workload.queue, _usable(queues or {}), ["default"])
-        tier = _rack_tier(workload, cluster)
-        obstacle = checks.why_launcher_places(workload, choices)
+        queue = checks.pick_queue(policy.queue, _usable(queues or {}), ["default"])
+        tier = _rack_tier(policy, cluster)
+        obstacle = checks.why_launcher_places(revision)
         if choices.runtime != "native":
             obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
         if tier is None:
-            obstacle = obstacle or f"no HyperNode was seen for {workload.topology_key}"
+            obstacle = obstacle or f"no HyperNode was seen for {policy.topology_key}"
         return Setup(
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
             notes=(
                 checks.queue_note("Volcano", queue, cluster, checked=queues is not None),
                 checks.placement_note("Volcano", obstacle),
-                *checks.barrier_note(workload, choices),
+                *checks.barrier_note(revision),
             ),
             single_gang=checks.shares_barrier(choices),
             places=not obstacle,
-            refusals=() if queues is None else _refusals(workload, choices, queue, queues),
+            refusals=() if queues is None else _refusals(revision, queue, queues),
         )
 
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
@@ -67,8 +69,8 @@ class Volcano(Scheduler):
             "minMember": state.pod_count(view.members),
             "queue": state.choices.options[_QUEUE],
         }
-        classes = (state.roles[r.role].settings.priority_class for r in view.members)
-        if priority := state.workload.priority_class or next(filter(None, classes), None):
+        classes = (state.role_of(r).settings.priority_class for r in view.members)
+        if priority := state.policy.priority_class or next(filter(None, classes), None):
             spec["priorityClassName"] = priority
         if state.choices.placer == "scheduler":
             spec |= _topology(view)
@@ -82,7 +84,7 @@ class Volcano(Scheduler):
         group = names.of_gang(view.state, view.gang)
         return {
             "metadata": {"annotations": {VOLCANO_GROUP_ANNOTATION: group}},
-            "spec": {"schedulerName": view.state.workload.scheduler_name or "volcano"},
+            "spec": {"schedulerName": view.state.policy.scheduler_name or "volcano"},
         }
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
@@ -102,14 +104,12 @@ def _usable(queues: dict[str, Obj]) -> list[str]:
     return [name for name, queue in queues.items() if _is_open(queue) and name not in parents]
 
 
-def _refusals(
-    workload: AnyWorkload, choices: Choices, name: str, queues: dict[str, Obj]
-) -> tuple[Finding, ...]:
+def _refusals(revision: Revision, name: str, queues: dict[str, Obj]) -> tuple[Finding, ...]:
     usable = _usable(queues)
     if name in usable:
         most = dig(queues[name], "spec", "capability", GPU)
         limit = None if most is None else parse_quantity(most) / ONE
-        return checks.over_limit(workload, choices, f"Queue/{name}", limit)
+        return checks.over_limit(revision, f"Queue/{name}", limit)
     if name not in queues:
         cause = f"Volcano has no queue named {name}."
     elif _is_open(queues[name]):
@@ -120,17 +120,17 @@ def _refusals(
     return (checks.bad_queue(cause, usable),)
 
 
-def _rack_tier(workload: AnyWorkload, cluster: ClusterInfo) -> int | None:
+def _rack_tier(policy: Policy, cluster: ClusterInfo) -> int | None:
     specs = (hyper_node["spec"] for hyper_node in cluster.snapshot.all(HYPER_NODE))
-    return next((s["tier"] for s in specs if s.get("tierName") == workload.topology_key), None)
+    return next((s["tier"] for s in specs if s.get("tierName") == policy.topology_key), None)
 
 
 def _topology(view: GangView) -> Obj:
     """The whole group in one rack where that says it, else each replica in one."""
     state = view.state
     in_one_rack = {"mode": "hard", "highestTierAllowed": int(state.choices.options[_TIER])}
-    racked = Counter(r.role for r in view.members if state.roles[r.role].in_rack)
-    together = racked.total() == 1 or state.workload.placement == "one-rack"
+    racked = Counter(r.role for r in view.members if state.role_of(r).in_rack)
+    together = racked.total() == 1 or state.policy.one_rack
     if together and racked.total() == len(view.members):
         return {"networkTopology": in_one_rack}
     policies = [

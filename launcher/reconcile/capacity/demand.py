@@ -101,7 +101,7 @@ class Supply:
     def _stranded(self, role: RolePlan, sizes: list[float], *, alone: bool) -> int:
         """The free slots that will soak up demand though no replica can use them."""
         state = self._state
-        avoided = {*state.workload.avoid_nodes, *state.avoid_nodes}
+        avoided = {*state.policy.avoid_nodes, *state.avoid_nodes}
         racks: dict[str | None, float] = defaultdict(float)
         free = 0
         for node in self.candidates(role):
@@ -109,7 +109,7 @@ class Supply:
             if node.name not in avoided and self.is_equipped(role, node):
                 racks[self._snapshot.rack_of(node.name) if role.in_rack else None] += slots
         assigned = []
-        pieces = [sum(sizes)] if state.workload.placement == "one-rack" else sizes
+        pieces = [sum(sizes)] if state.policy.one_rack else sizes
         for size in sorted(pieces, reverse=True):
             if fits := [rack for rack, info in racks.items() if info >= size]:
                 racks[min(fits, key=racks.__getitem__)] -= size
@@ -123,7 +123,7 @@ class Supply:
 def pods_by_role(state: RunState, replicas: Iterable[Replica]) -> dict[str, int]:
     pods: Counter[str] = Counter()
     for replica in replicas:
-        pods[replica.role] += state.roles[replica.role].pods
+        pods[replica.role] += state.role_of(replica).pods
     return dict(pods)
 
 

@@ -56,7 +56,7 @@ def late(state: RunState, request: CapacityRequest, status: ProvisionStatus) -> 
     return Finding(
         "nodes-late",
         f"The autoscaler promised nodes for {sum(request.pods.values())} pods, but none has "
-        f"joined in the last {state.workload.timing.capacity_wait:.0f} s.",
+        f"joined in the last {state.policy.timing.capacity_wait:.0f} s.",
         "The cloud may be out of stock: see the autoscaler's log. If nodes just take longer "
         "here, raise `timing.capacity_wait`.",
         True,

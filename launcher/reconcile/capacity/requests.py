@@ -43,7 +43,7 @@ def asked_for(state: RunState, waiting: Sequence[Replica]) -> list[Replica]:
     left, chosen = Counter(request.needed if request and request.pods else {}), []
     for replica in waiting:
         if left[replica.role] > 0:
-            left[replica.role] -= state.roles[replica.role].pods
+            left[replica.role] -= state.role_of(replica).pods
             chosen.append(replica)
     return chosen
 
@@ -100,7 +100,7 @@ def _begin(
         heard=0.0,
     )
     # Giving nodes back buys no time, or a mute autoscaler would be waited on for ever.
-    timing = state.workload.timing
+    timing = state.policy.timing
     standing = request.setbacks and request.deadline
     deadline = max(standing, now + timing.gang_grace) if standing else now + timing.capacity_wait
     return replace(
@@ -120,7 +120,7 @@ def _follow(
     rivals: Rivals,
     now: float,
 ) -> CapacityRequest:
-    provisioner, timing = PROVISIONERS[request.provisioner], state.workload.timing
+    provisioner, timing = PROVISIONERS[request.provisioner], state.policy.timing
     request = _with_progress(state, request, status, supply, now)
     if status.verdict == "ignored":
         if provisioner.fallback and state.choices.options.get(IN_SIGHT):
@@ -164,7 +164,7 @@ def _follow(
 def _with_progress(
     state: RunState, request: CapacityRequest, status: ProvisionStatus, supply: Supply, now: float
 ) -> CapacityRequest:
-    wait = state.workload.timing.capacity_wait
+    wait = state.policy.timing.capacity_wait
     nodes = len(supply.names(roles_asked(state, request)))
     if status.progress <= request.heard and nodes <= request.nodes:
         return request
@@ -184,7 +184,7 @@ def _fail(
 ) -> CapacityRequest:
     failures, provisioner = request.failures + 1, request.provisioner
     request = replace(request, failures=failures)
-    if failures > state.workload.retries:
+    if failures > state.policy.retries:
         fallback = PROVISIONERS[provisioner].fallback
         if not (fallback and why and why.code == "capacity-not-found"):
             return _spend(state, request, why, now)
@@ -198,7 +198,7 @@ def _fail(
 def _spend(
     state: RunState, request: CapacityRequest, why: Finding | None, now: float
 ) -> CapacityRequest:
-    not_before = now + state.workload.timing.park_pause
+    not_before = now + state.policy.timing.park_pause
     return replace(request, pods={}, spent=True, not_before=not_before, why=why)
 
 
@@ -206,7 +206,7 @@ def _least_useful(state: RunState, request: CapacityRequest, wanted: Sequence[Re
     """The fewest pods with which anything could start."""
     asked = [replica for replica in wanted if replica.role in request.pods]
     base = state.pod_count(replica for replica in asked if replica.gang == BASE)
-    return base or min(state.roles[replica.role].pods for replica in asked)
+    return base or min(state.role_of(replica).pods for replica in asked)
 
 
 def _has_arrived(state: RunState, request: CapacityRequest, supply: Supply) -> bool:

@@ -6,7 +6,7 @@ import re
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
-from launcher.plan.roles import MODEL_CACHE, WORKER_ROLES, RolePlan
+from launcher.plan.roles import MODEL_CACHE, RolePlan
 from launcher.render.engines.spelling import read_flags
 from launcher.spec.template import main_container
 from launcher.state.run import RunState
@@ -49,11 +49,11 @@ def cache_patch(state: RunState, role: RolePlan) -> Obj:
 
 def with_download(template: Obj, state: RunState, role: RolePlan) -> Obj:
     """Dynamo's downloader fails on a file that another pod is fetching; Hugging Face's waits."""
-    engine, main = getattr(state.workload, "engine", None), main_container(template)
-    generated = engine and role.name in WORKER_ROLES and not role.settings.command
-    if not (generated and _writes_cache(state, role)):
+    engine, main = state.policy.engine, main_container(template)
+    generated = role.worker and not role.settings.command
+    if not (engine and generated and _writes_cache(state, role)):
         return template
-    flags = read_flags(str(engine), main.get("args", ()))
+    flags = read_flags(engine.name, main.get("args", ()))
     model = str(flags.get("model-path") or flags.get("model"))
     if not _HUB_NAME.fullmatch(model) or flags.keys() & _OWN_LOADING:
         return template
@@ -75,5 +75,5 @@ def with_download(template: Obj, state: RunState, role: RolePlan) -> Obj:
 
 def _writes_cache(state: RunState, role: RolePlan) -> bool:
     mounts = {volume.mount: volume for volume in role.settings.volumes}
-    cached = getattr(state.workload, "model_cache", None) and MODEL_CACHE in mounts
+    cached = state.policy.model_cache and MODEL_CACHE in mounts
     return bool(cached) and not mounts[MODEL_CACHE].read_only

@@ -10,7 +10,6 @@ from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flag
 from launcher.render.engines.spelling import Flags, read_flags, split_flags
 from launcher.render.engines.transfer import shares_domains
 from launcher.render.stack import Ranks
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import RunState
 
 _VLLM_SIZES = {
@@ -37,9 +36,8 @@ def worker_command(
     state: RunState, role: RolePlan, ranks: Ranks
 ) -> tuple[MultinodeFlags, list[str]]:
     """What joins the pods, for its shell, and every flag that comes before the user's `args`."""
-    service = state.workload
-    assert isinstance(service, Disaggregated) and service.engine
-    engine, flags = service.engine, worker_flags(service, role)
+    assert state.policy.engine
+    engine, flags = state.policy.engine.name, worker_flags(state.policy.engine, role)
 
     def joined(layout: Layout) -> MultinodeFlags:
         if not ranks.engine_flags:

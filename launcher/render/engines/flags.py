@@ -6,9 +6,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from launcher.plan.policy import Engine
 from launcher.plan.roles import RolePlan
 from launcher.spec.template import literal
-from launcher.spec.workloads import Disaggregated
 
 BOOTSTRAP_PORT = 30001
 _RENDEZVOUS_PORT = 29500
@@ -89,18 +89,18 @@ def multinode_flags(engine: str, layout: Layout, *, leader: bool) -> MultinodeFl
     )
 
 
-def worker_flags(service: Disaggregated, role: RolePlan) -> list[str]:
+def worker_flags(engine: Engine, role: RolePlan) -> list[str]:
     """The model, the parallelism and the worker's part in disaggregation."""
-    assert service.engine and service.model
-    mode = role.name if service.prefill else None
-    model = {"model_path" if service.engine == "sglang" else "model": literal(service.model)}
+    assert engine.model and engine.served_name
+    mode = role.name if engine.disaggregated else None
+    model = {"model_path" if engine.name == "sglang" else "model": literal(engine.model)}
     flags = _pairs(
         **model,
-        served_model_name=literal(service.served_model_name or service.model),
+        served_model_name=literal(engine.served_name),
         disaggregation_mode=mode,
     )
     layout = Layout.of(role)
-    match service.engine:
+    match engine.name:
         case "sglang":
             return flags + _sglang(layout, mode)
         case "vllm":

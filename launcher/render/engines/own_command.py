@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.roles import WORKER_ROLES, RolePlan
+from launcher.plan.roles import RolePlan
 from launcher.render.engines.flags import Layout, MultinodeFlags, multinode_flags
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER, literal, main_container
@@ -30,8 +30,8 @@ _TOKEN = re.compile(
 
 def with_multinode_flags(template: Obj, state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     """Unchanged unless the command visibly runs `dynamo.<engine>` and lacks the flags."""
-    engine = getattr(state.workload, "engine", None)
-    if not (engine and ranks.engine_flags and role.name in WORKER_ROLES and role.pods > 1):
+    engine = state.policy.engine.name if state.policy.engine else None
+    if not (engine and ranks.engine_flags and role.worker and role.pods > 1):
         return template
     container = main_container(template)
     command, args = container.get("command", []), container.get("args", [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
+from launcher.plan.policy import Engine
 from launcher.plan.roles import RolePlan
 from launcher.render.engines.command import worker_command
 from launcher.render.engines.discovery import SYSTEM_PORT, discovery_env, discovery_patch
@@ -11,7 +12,6 @@ from launcher.render.engines.flags import BOOTSTRAP_PORT
 from launcher.render.engines.transfer import transfer_patch
 from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import RunState
 
 _PROBE_PERIOD = 10
@@ -34,10 +34,10 @@ _MULTI_NODE_NVLINK_ENV = {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1"}
 
 def engine_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     """Laid under the user's settings; the user's `args` follow these."""
-    service = state.workload
-    if not (isinstance(service, Disaggregated) and service.engine and role.spec):
+    engine, endpoint = state.policy.engine, state.policy.endpoint
+    if not (engine and endpoint and role.spec):
         return {}
-    container = _frontend(service) if role.name == "frontend" else _worker(state, role, ranks)
+    container = _worker(state, engine, role, ranks) if role.worker else _frontend(endpoint.port)
     container["env"] = [*_env(discovery_env(state), _POD_FIELDS), *container["env"]]
     if role.settings.command:
         container.pop("command", None)
@@ -47,30 +47,28 @@ def engine_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     return merge(template, discovery_patch(state))
 
 
-def _frontend(service: Disaggregated) -> Obj:
+def _frontend(port: int) -> Obj:
     return {
         "command": ["python3", "-m", "dynamo.frontend"],
-        "env": _env({"DYN_HTTP_PORT": str(service.port)}, {}),
-        "ports": [{"name": "http", "containerPort": service.port}],
-        **_probes(service.port, _FRONTEND_START_SECONDS),
+        "env": _env({"DYN_HTTP_PORT": str(port)}, {}),
+        "ports": [{"name": "http", "containerPort": port}],
+        **_probes(port, _FRONTEND_START_SECONDS),
     }
 
 
-def _worker(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
-    service = state.workload
-    assert isinstance(service, Disaggregated) and service.engine
+def _worker(state: RunState, engine: Engine, role: RolePlan, ranks: Ranks) -> Obj:
     ports = {"system": SYSTEM_PORT}
-    if service.engine == "sglang" and role.name == "prefill":
+    if engine.name == "sglang" and role.name == "prefill":
         ports["bootstrap"] = BOOTSTRAP_PORT
     env = _WORKER_ENV | (_MULTI_NODE_NVLINK_ENV if role.claims_channel else {})
     if state.choices.rendering < 2:
         env = {"DYN_SYSTEM_ENABLED": "true"} | env
-    elif service.engine == "vllm":
+    elif engine.name == "vllm":
         env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(_MODEL_LOAD_SECONDS)
     container: Obj = {
         "env": _env(
             env,
-            {"VLLM_NIXL_SIDE_CHANNEL_HOST": "status.podIP"} if service.engine == "vllm" else {},
+            {"VLLM_NIXL_SIDE_CHANNEL_HOST": "status.podIP"} if engine.name == "vllm" else {},
         ),
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         **(_probes(SYSTEM_PORT, _MODEL_LOAD_SECONDS) if ranks.leader else {}),
@@ -79,7 +77,7 @@ def _worker(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
         return container
     joining, args = worker_command(state, role, ranks)
     return container | {
-        "command": joining.around(["python3", "-m", f"dynamo.{service.engine}"]),
+        "command": joining.around(["python3", "-m", f"dynamo.{engine.name}"]),
         "args": args,
     }
 

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from launcher.findings import Finding
-from launcher.plan.roles import WORKER_ROLES, RolePlan
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 from launcher.render.engines.flags import Layout
 from launcher.render.stack import Runtime
-from launcher.spec.workloads import AnyWorkload, Disaggregated
 
 
-def refusals(
-    workload: AnyWorkload, roles: Mapping[str, RolePlan], runtime: Runtime
-) -> list[Finding]:
-    if not isinstance(workload, Disaggregated) or not workload.engine:
+def refusals(revision: Revision, runtime: Runtime) -> list[Finding]:
+    if not (engine := revision.policy.engine):
         return []
     return [
         Finding("unsupported-stack", f"{role.name}: {cause}", fix, waiting_helps=False)
-        for role in roles.values()
-        if role.name in WORKER_ROLES
-        for cause, fix in _obstacles(workload.engine, role, runtime)
+        for role in revision.roles.values()
+        if role.worker
+        for cause, fix in _obstacles(engine.name, role, runtime)
     ]
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.plan.choices import Choices
-from launcher.plan.roles import RolePlan, shapes_of
+from launcher.plan.revision import Revision
+from launcher.plan.roles import RolePlan
 from launcher.spec.template import CONTAINER
-from launcher.spec.workloads import Disaggregated
 from launcher.state.run import RunState
 
 SIDES = ("prefill", "decode")
@@ -19,13 +18,13 @@ _VOLUME = "launcher-topology"
 _FOLDER = "/etc/dynamo/topology"
 
 
-def transfer_options(service: Disaggregated, choices: Choices) -> dict[str, str]:
+def transfer_options(revision: Revision) -> dict[str, str]:
     """Settled at submit, so that scaling does not change what a replica is given."""
-    if service.engine != "trtllm" or not service.prefill:
+    engine, roles, choices = revision.policy.engine, revision.roles, revision.choices
+    if not (engine and engine.name == "trtllm" and engine.disaggregated):
         return {}
-    roles = shapes_of(service, choices)
     nodes = sum(roles[role].pods * roles[role].replicas for role in SIDES)
-    several = nodes > choices.rack_size or service.exclusive != "none"
+    several = nodes > choices.rack_size or revision.policy.exclusive != "none"
     return {_SEVERAL_RACKS: "true"} if several else {}
 
 
@@ -78,7 +77,7 @@ def transport_env(state: RunState, role: RolePlan) -> dict[str, str]:
     if not shares_domains(state):
         return {UCX_NVLINK: "n"}  # UCX would try a peer that is in no domain of this pod's
     own = role.settings.env
-    match getattr(state.workload, "engine", None):
+    match state.policy.engine and state.policy.engine.name:
         case "vllm":
             return {UCX_NVLINK: "y"}
         case "sglang":

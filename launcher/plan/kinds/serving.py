@@ -1,0 +1,97 @@
+"""A service: prefill, decode, a frontend, and an etcd where discovery needs one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from launcher.errors import InvalidInput
+from launcher.plan.choices import Choices
+from launcher.plan.policy import Endpoint, Engine, Policy
+from launcher.plan.roles import ETCD_PORT, MODEL_CACHE, RolePlan, cut_into_pods
+from launcher.spec.pods import PodSettings, Volume
+from launcher.spec.workloads import Disaggregated, Role, Sized
+
+
+def written_roles(service: Disaggregated) -> dict[str, Sized]:
+    return dict(service.roles)
+
+
+def roles(service: Disaggregated, choices: Choices) -> list[RolePlan]:
+    written = [_role(service, name, role, choices) for name, role in service.roles.items()]
+    return [*written, _etcd(service)] if choices.discovery == "etcd" else written
+
+
+def policy(service: Disaggregated, common: Policy) -> Policy:
+    engine = None
+    if service.engine:
+        served_name = service.served_model_name or service.model
+        split = service.prefill is not None
+        engine = Engine(service.engine, service.model, served_name, split, service.discovery)
+    return replace(
+        common,
+        scalable=True,
+        release_on=service.release_on,
+        max_starting=service.max_starting,
+        max_failures=service.max_failures,
+        endpoint=Endpoint("frontend" if "frontend" in service.roles else "decode", service.port),
+        engine=engine,
+        model_cache=service.model_cache,
+        model_check=service.model_check,
+        model_config_file=service.model_config_file,
+    )
+
+
+def notes(service: Disaggregated, choices: Choices) -> tuple[str, ...]:
+    return ()
+
+
+def as_stored(service: Disaggregated) -> Disaggregated:
+    return service.model_copy(update={"model_check": True, "model_config_file": None})
+
+
+def _role(service: Disaggregated, name: str, role: Role, choices: Choices) -> RolePlan:
+    pods, gpus = cut_into_pods(name, role, choices.node_gpus)
+    try:
+        role.tensor_parallel(pods * gpus)
+    except ValueError as error:
+        raise InvalidInput(f"{name}: {error}.") from None
+    shared: PodSettings = service
+    if name == "frontend" and service.engine:
+        # An engine's frontend is another program: the workers' flags and probes would break it.
+        unset = dict.fromkeys(("command", "startup_probe", "readiness_probe", "liveness_probe"))
+        shared = service.model_copy(update={**unset, "args": [], "resources": {}})
+    settings = shared.under(role)
+    if service.model_cache:
+        cache = PodSettings(env={"HF_HOME": MODEL_CACHE})
+        if all(volume.mount != MODEL_CACHE for volume in settings.volumes):
+            cache = cache.under(
+                PodSettings(volumes=[Volume(claim=service.model_cache, mount=MODEL_CACHE)])
+            )
+        settings = cache.under(settings)
+    base = min(1 if role.min_available is None else role.min_available, role.replicas)
+    return RolePlan(
+        name, role.replicas, base, pods, gpus, settings, role, worker=name != "frontend"
+    )
+
+
+def _etcd(service: Disaggregated) -> RolePlan:
+    url = f"http://0.0.0.0:{ETCD_PORT}"
+    scratch = {
+        "volumes": [{"name": "data", "emptyDir": {}}],
+        "containers": [{"name": "main", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+    }
+    settings = PodSettings(
+        image=service.etcd_image,
+        command=["etcd", "--data-dir=/data/etcd", f"--listen-client-urls={url}"],
+        args=[f"--advertise-client-urls={url}"],
+        resources={"cpu": "500m", "memory": "512Mi"},
+        readiness_probe={"httpGet": {"path": "/health", "port": ETCD_PORT}, "periodSeconds": 2},
+        tolerations=service.tolerations,
+        labels=service.labels,
+        annotations=service.annotations,
+        priority_class=service.priority_class,
+        service_account=service.service_account,
+        pull_secrets=service.pull_secrets,
+        pod_patch={"spec": scratch},
+    )
+    return RolePlan("etcd", 1, 1, 1, 0, settings)

@@ -1,0 +1,62 @@
+"""How a run behaves, whatever kind of workload it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from launcher.spec.workloads import Timing
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    role: str
+    port: int
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One of Dynamo's inference engines, whose commands launcher fills in."""
+
+    name: Literal["sglang", "vllm", "trtllm"]
+    model: str | None
+    served_name: str | None
+    disaggregated: bool
+    discovery: Literal["auto", "kubernetes", "etcd"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A field with no text of its own is the workload's field of that name."""
+
+    kind: str
+    """For people, and for the runtimes' lists of what they run. No decision goes by it."""
+    topology_key: str
+    racks: tuple[str, ...]
+    avoid_nodes: tuple[str, ...]
+    one_rack: bool
+    exclusive: Literal["none", "workload", "everyone"]
+    nvlink: str
+    queue: str | None
+    scheduler_name: str | None
+    priority_class: str | None
+    placeholder_image: str
+    retries: int
+    start_deadline: float | None
+    timing: Timing
+
+    completes: bool = False
+    """It ends by itself, and fails and restarts as a whole. Otherwise replicas restart singly."""
+    max_restarts: int = 0
+    time_limit: float | None = None
+    one_domain: bool = False
+    """All its racks share a ComputeDomain."""
+    scalable: bool = False
+    release_on: Literal["scheduled", "ready"] = "scheduled"
+    max_starting: int | None = None
+    max_failures: int | None = None
+    endpoint: Endpoint | None = None
+    engine: Engine | None = None
+    model_cache: str | None = None
+    model_check: bool = False
+    model_config_file: str | None = None
