@@ -36,7 +36,7 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 def test_a_server_that_accepts_and_hangs_is_given_up_on(call, tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(store, "GRACE_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as server:
         path, url = tmp_path / "config", f"http://127.0.0.1:{server.getsockname()[1]}"
         path.write_text(

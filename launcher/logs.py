@@ -21,7 +21,7 @@ from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
 from launcher.cluster.informer import Informer, hang_up, lines
 from launcher.errors import ClusterError, InvalidInput
-from launcher.integrations import RUNTIMES
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of
@@ -136,7 +136,7 @@ def _source(state: RunState, pod: Obj) -> _Source | None:
     running = dig(status, "state", "running") is not None
     if not (running or dig(status, "state", "terminated") or status.get("lastState")):
         return None
-    runtime, own = RUNTIMES[state.choices.runtime], labels_of(pod)
+    runtime, own = stack_for(state.choices).runtime, labels_of(pod)
     if broken_labels(pod) or own[labels.ROLE] not in state.roles:
         return None  # `why` names the first; the second is of a workload since replaced
     blank = LogLine(

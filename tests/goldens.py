@@ -4,6 +4,7 @@ import hashlib
 import json
 
 from launcher import Fleet, Launcher
+from launcher.integrations import stack_for
 from launcher.kube.snapshot import Snapshot
 from launcher.reconcile.capacity.requests import capacity_objects
 from launcher.reconcile.unattended import describe, look
@@ -12,14 +13,20 @@ from launcher.render import objects
 
 def rendered(launch):
     """A digest of each object that a driver would create, and that `render` would print."""
-    driven = [*objects.volume_claims(launch), *objects.supporting(launch), *objects.domains(launch)]
+    driven = [
+        *objects.volume_claims(launch),
+        *objects.supporting(launch, stack_for(launch.choices)),
+        *objects.domains(launch),
+    ]
     for name, members in launch.members().items():
-        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+        gang = objects.gang_objects(
+            objects.gang_view(launch, stack_for(launch.choices), launch.gangs[name], members)
+        )
         driven += [*gang.first, *gang.workloads]
     found = {f"{o['kind']}/{o['metadata']['name']}": digest(o) for o in driven}
     found |= {f"{o['kind']}/{o['metadata']['name']}": digest(o) for o in capacity_objects(launch)}
     if all(replica.stage == "released" for replica in launch.replicas.values()):
-        found["standalone"] = digest(objects.standalone(launch))
+        found["standalone"] = digest(objects.standalone(launch, stack_for(launch.choices)))
     return found
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from launcher import Disaggregated, Finding, LauncherError, Role
-from launcher.driver import record
 from launcher.findings import Evidence
 from launcher.kube import kinds, labels
 from launcher.plan.choices import Choices
@@ -17,6 +16,7 @@ from launcher.plan.revision import compile_workload
 from launcher.reconcile.resets import storable
 from launcher.spec.document import to_document
 from launcher.spec.values import MAX_NODES, MAX_REPLICAS, MAX_SPEC_BYTES
+from launcher.state import record
 from launcher.state.run import Assignment, RunState
 
 STORED = Path(__file__).with_name("stored")
@@ -29,7 +29,7 @@ def config_map(launch, version="1"):
 
 def test_a_record_of_format_1_opens_whole():
     stored = json.loads((STORED / "record-1.json").read_text())
-    launch = record.decode(stored).launch
+    launch = record.decode(stored).state
     assert launch.revision.workload.prefill.replicas == 3
     assert launch.replicas["decode-0"].assignment.rack == "rack-1"
     written = record.encode(launch)["data"]
@@ -86,4 +86,4 @@ def test_the_largest_run_fits_in_its_config_map_at_its_worst():
     stored = config_map(launch)
     packed = base64.b64decode(stored["binaryData"]["state.json.gz"])
     assert len(packed) + len(stored["data"]["workload.json"]) < 1024 * 1024
-    assert record.decode(stored).launch.replicas == launch.replicas
+    assert record.decode(stored).state.replicas == launch.replicas

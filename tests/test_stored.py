@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from launcher.driver import record
 from launcher.kube import kinds, labels
+from launcher.state import record
 from tests.goldens import digest, rendered, views
 
 STORED = Path(__file__).with_name("stored")
@@ -27,7 +27,7 @@ CASES = [
 def opened(version, case):
     metadata = {"labels": {labels.RUN: case["name"], labels.RECORD: version}}
     data = {"workload.json": json.dumps(case["workload"]), "state.json": json.dumps(case["state"])}
-    return record.decode(kinds.CONFIG_MAP.new("r", "team", metadata=metadata, data=data)).launch
+    return record.decode(kinds.CONFIG_MAP.new("r", "team", metadata=metadata, data=data)).state
 
 
 @pytest.mark.parametrize(("version", "case"), CASES)

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+from launcher.reconcile.decide import decide
+
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, labels_of, merge
 from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.cluster_info import ClusterInfo, DraDriver
-from launcher.reconcile.decide import decide
 from launcher.reconcile.prepare import prepare
 from launcher.render import objects
 from launcher.render.stack import Ranks
@@ -78,7 +80,13 @@ class World:
 
     def template(self, name):
         launch, replica = self.launch, self.launch.replicas[name]
-        view = objects.gang_view(launch, launch.gangs[replica.gang], [replica], standalone=True)
+        view = objects.gang_view(
+            launch,
+            stack_for(launch.choices),
+            launch.gangs[replica.gang],
+            [replica],
+            standalone=True,
+        )
         return view.template(replica, Ranks("leader"))
 
     def create(self, name):

@@ -6,11 +6,11 @@ import time
 
 from launcher.cluster.api import Api
 from launcher.cluster.detect import if_allowed
-from launcher.driver.record import Record
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of
 from launcher.render.names import is_rendered
+from launcher.state.record import Record
 from launcher.state.run import RunState
 
 _RELEASE_SECONDS = 10

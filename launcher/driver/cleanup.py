@@ -17,7 +17,7 @@ from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_controlled, is_deleting, parse_time, ref_of
 from launcher.plan.choices import Choices
-from launcher.reconcile.decide import observe
+from launcher.reconcile.observe import observe
 from launcher.reconcile.resets import end
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS

@@ -17,6 +17,7 @@ from launcher.kube import kinds
 from launcher.kube.kinds import Kind
 from launcher.kube.objects import merge, name_of, ref_of
 from launcher.reconcile.converge import Action
+from launcher.state.record import Record
 
 _THREADS = 8
 _ECHO_SECONDS = 10.0
@@ -28,8 +29,9 @@ _Key = tuple[str, str, str, str]
 
 
 class Executor:
-    def __init__(self, api: Api, run_key: str, wake: threading.Event) -> None:
-        self._api, self._run_key, self._wake = api, run_key, wake
+    def __init__(self, api: Api, record: Record, wake: threading.Event) -> None:
+        self._api, self._run_key, self._wake = api, record.state.key, wake
+        self._owned = {"metadata": {"ownerReferences": [record.reference]}}
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="launcher")
         self._sent: dict[_Key, Future[float]] = {}
         self._over_quota: dict[_Key, Finding] = {}
@@ -69,7 +71,7 @@ class Executor:
         obj = action.obj
         try:
             if action.verb == "create":
-                self._api.create(obj)
+                self._api.create(merge(obj, self._owned) if action.owned else obj)
             elif action.verb == "delete":
                 self._api.delete(obj)
             else:

@@ -8,14 +8,15 @@ import shlex
 import time
 from dataclasses import dataclass, replace
 
-from launcher.driver.loop import Loop, OnEvent, Progress, follow
+from launcher.driver.loop import OnEvent, Progress, drive_steps, follow
+from launcher.driver.step import Driver, Step
 from launcher.driver.store import GRACE_SECONDS, RunStore
 from launcher.errors import InvalidInput, RunFailed, WaitTimeout
 from launcher.kube.objects import ref_of
 from launcher.reconcile.changes import difference
 from launcher.reconcile.context import Context
-from launcher.reconcile.decide import observe, withdraw
 from launcher.reconcile.phases import is_settled, phase_of
+from launcher.reconcile.reconciler import Mode
 from launcher.spec.values import parse_duration
 from launcher.state.run import BASE, RunState
 from launcher.status import Phase, Status
@@ -70,22 +71,20 @@ class Goal:
 
 
 def drive(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
-    mine = store.last_seen()
-    with contextlib.closing(Loop(store, on_event)) as loop:
+    progress, mine = Progress(on_event), store.last_seen()
+    with contextlib.closing(Driver(store)) as driver:
         try:
-            for step in loop.steps():
-                mine = _unless_replaced(mine, step.ctx.state)
-                if step.clean and goal.is_decided(step.ctx):
-                    return _verdict(goal, loop.finish(step.ctx))
-                if goal.is_overdue:
+            for step in drive_steps(driver, Mode.DRIVE, progress):
+                mine = _unless_replaced(mine, step.context.state)
+                decided = step.clean and goal.is_decided(step.context)
+                if decided or goal.is_overdue:
                     break
-            if step.ctx.state.outcome:
-                return _verdict(goal, loop.finish(step.ctx))
-            status = loop.status(step.ctx)
-            if not loop.is_following:
-                status = replace(
-                    _withdraw(loop), findings=status.findings, activity=status.activity
-                )
+            if decided or step.context.state.outcome:
+                return _verdict(goal, _finish(driver, step, progress))
+            status = driver.status(step.context)
+            if not driver.is_following:
+                left = _withdraw(driver, progress)
+                status = replace(left, findings=status.findings, activity=status.activity)
             return _after_timeout(goal, status)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(_what_is_left(store))
@@ -94,17 +93,18 @@ def drive(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
 
 def clear(store: RunStore, on_event: OnEvent) -> Status:
     """Remove what a run that has ended still holds."""
-    with contextlib.closing(Loop(store, on_event)) as loop:
-        for step in loop.steps(observe, leased=False):
-            if step.clean or not step.ctx.state.outcome:
+    progress = Progress(on_event)
+    with contextlib.closing(Driver(store)) as driver:
+        for step in drive_steps(driver, Mode.OBSERVE, progress):
+            if step.clean or not step.context.state.outcome:
                 break
             if time.monotonic() >= store.deadline:
-                left = some(map(ref_of, step.remains)) or "its objects"
+                left = some(map(ref_of, step.pending)) or "its objects"
                 raise WaitTimeout(
                     f"Timed out while {store.name} was being removed, waiting for {left} to go. "
                     "Run the same command again to finish."
                 )
-        return loop.finish(step.ctx)
+        return _finish(driver, step, progress)
 
 
 def wait(store: RunStore, goal: Goal, on_event: OnEvent) -> Status:
@@ -129,14 +129,20 @@ def _unless_replaced(mine: RunState, now: RunState) -> RunState:
     return now
 
 
-def _withdraw(loop: Loop) -> Status:
+def _withdraw(driver: Driver, progress: Progress) -> Status:
     """Every delete is sent, but pods that are slow to go are not waited for."""
     began = time.monotonic()
-    for step in loop.steps(withdraw):
+    for step in drive_steps(driver, Mode.WITHDRAW, progress):
         patience = _WITHDRAW_SECONDS if step.writing else GRACE_SECONDS
-        if step.clean or loop.is_following or time.monotonic() >= began + patience:
+        if step.clean or driver.is_following or time.monotonic() >= began + patience:
             break
-    return loop.finish(step.ctx)
+    return _finish(driver, step, progress)
+
+
+def _finish(driver: Driver, step: Step, progress: Progress) -> Status:
+    status = replace(driver.status(step.context), driver=None)
+    progress.show(status)
+    return status
 
 
 def _verdict(goal: Goal, status: Status) -> Status:

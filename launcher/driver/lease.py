@@ -10,11 +10,11 @@ from pathlib import Path
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.driver.record import Record
 from launcher.errors import ClusterError, WaitTimeout
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, format_time, name_of, parse_time
+from launcher.state.record import Record
 
 _SECONDS = 15
 _RENEW_SECONDS = 5

@@ -12,9 +12,9 @@ from launcher.cluster.api import Api
 from launcher.cluster.detect import if_allowed
 from launcher.display.text import printable
 from launcher.driver.lease import holder_of
-from launcher.driver.record import decode
+from launcher.driver.record import opened
 from launcher.errors import LauncherError
-from launcher.integrations import RUNTIMES, SCHEDULERS
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import Node
@@ -30,7 +30,7 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
     records = []
     for obj in api.list(kinds.CONFIG_MAP, namespace, labels=labels.RECORD):
         try:
-            records.append(decode(obj))
+            records.append(opened(obj))
         except LauncherError as error:
             logging.getLogger("launcher").warning("%s", printable(str(error)))
     if not records:
@@ -41,11 +41,11 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
 
     wanted, events = {kinds.POD}, []
     for choices in (record.state.choices for record in records):
-        runtime, scheduler = RUNTIMES[choices.runtime], SCHEDULERS[choices.scheduler]
+        runtime, scheduler = stack_for(choices).runtime, stack_for(choices).scheduler
         wanted |= {*runtime.creates(choices), *runtime.observes(choices)}
         wanted |= {*scheduler.creates(choices)}
         wanted |= {kinds.COMPUTE_DOMAIN} if choices.nvlink != "none" else set()
-    if any(SCHEDULERS[record.state.choices.scheduler].queues for record in records):
+    if any(stack_for(record.state.choices).scheduler.queues for record in records):
         events = read(kinds.EVENT, fields="reason=Evict")
     owned: dict[str, dict[Kind, list[Obj]]] = defaultdict(lambda: defaultdict(list))
     for kind in wanted:

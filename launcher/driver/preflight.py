@@ -12,6 +12,7 @@ from launcher.cluster.failures import ApiError
 from launcher.diagnose.admission import QUOTA_REFUSAL, quota_amounts
 from launcher.errors import Refused
 from launcher.findings import Finding
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import (
@@ -88,19 +89,23 @@ def _checks(
         if replica := next(
             (r for r in state.replicas.values() if r.role == role_name and r.assignment), None
         ):
-            view = objects.gang_view(state, state.gangs[replica.gang], members[replica.gang])
+            view = objects.gang_view(
+                state, stack_for(state.choices), state.gangs[replica.gang], members[replica.gang]
+            )
             template = view.template(replica, Ranks("leader"))
             yield (
                 f"{role_name} pods",
                 partial(_check_pod, api, state, role_name, template, priorities),
             )
-    base = objects.gang_objects(objects.gang_view(state, state.gangs[BASE], members[BASE]))
+    base = objects.gang_objects(
+        objects.gang_view(state, stack_for(state.choices), state.gangs[BASE], members[BASE])
+    )
     first = {
         obj["kind"]: obj
         for obj in reversed([*objects.domains(state), *base.first, *base.workloads[:1]])
     }
     yield "names", partial(_check_names, api, state)
-    for obj in (*objects.supporting(state), *first.values()):
+    for obj in (*objects.supporting(state, stack_for(state.choices)), *first.values()):
         yield ref_of(obj), partial(_check_object, api, state, obj)
     for claim in objects.volume_claims(state):
         yield ref_of(claim), partial(_check_claim, api, state, claim)
@@ -119,7 +124,9 @@ def _check_names(api: Api, state: RunState) -> Finding | None:
     """Only one object of each kind gets a dry run, and any of them can be in someone's way."""
     wanted: dict[Kind, set[str]] = {}
     for name, members in state.members().items():
-        gang = objects.gang_objects(objects.gang_view(state, state.gangs[name], members))
+        gang = objects.gang_objects(
+            objects.gang_view(state, stack_for(state.choices), state.gangs[name], members)
+        )
         for obj in (*gang.first, *gang.workloads):
             wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
     for kind, ours in wanted.items():
@@ -210,7 +217,11 @@ def _check_pod(
 ) -> Finding | None:
     pod = kinds.POD.new("", state.namespace, **template)
     pod = merge(pod, {"metadata": {"generateName": f"{state.name}-{role}-"}})
-    ours = {name_of(o) for o in objects.supporting(state) if Kind.of(o) == kinds.SERVICE_ACCOUNT}
+    ours = {
+        name_of(o)
+        for o in objects.supporting(state, stack_for(state.choices))
+        if Kind.of(o) == kinds.SERVICE_ACCOUNT
+    }
     if pod["spec"].get("serviceAccountName") in ours:
         pod = merge(pod, {"spec": {"serviceAccountName": None}})  # it does not exist yet
     try:

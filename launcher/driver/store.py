@@ -12,28 +12,20 @@ from launcher.cluster.api import Api
 from launcher.cluster.cache import RunCache
 from launcher.driver import record as records
 from launcher.driver.lease import holder_of
-from launcher.driver.record import Record
-from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
+from launcher.integrations import stack_for
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.choices import Choices
 from launcher.reconcile.context import Context
+from launcher.reconcile.converge import managed_kinds
 from launcher.reconcile.unattended import look
 from launcher.render import names
-from launcher.render.objects import created_kinds, volumes_of
+from launcher.render.objects import volumes_of
+from launcher.state.record import Record
 from launcher.state.run import RunState
 
 GRACE_SECONDS = 4
 """How long past its timeout a call may take to withdraw what it asked for."""
-
-
-def managed_kinds(choices: Choices) -> set[Kind]:
-    managed, provisioner = set(created_kinds(choices)), PROVISIONERS.get(choices.autoscaler)
-    while provisioner:
-        managed.update(provisioner.creates(choices))
-        provisioner = PROVISIONERS.get(provisioner.fallback or "")
-    return managed
 
 
 class RunStore:
@@ -88,7 +80,7 @@ class RunStore:
         if known is None or (seen is None and self._watched):
             known = self._adopt(records.read(self.api, self.namespace, self.name))
         elif seen is not None and int(seen["metadata"]["resourceVersion"]) > known.version:
-            known = self._adopt(records.decode(seen))
+            known = self._adopt(records.opened(seen))
         self._watch(known.state)
         return known
 
@@ -142,11 +134,10 @@ class RunStore:
     def _watch(self, state: RunState) -> None:
         if self._watched == state.revision.id:
             return
-        choices = state.choices
-        self.managed |= managed_kinds(choices) | {Kind(*kind) for kind in state.earlier_kinds}
+        choices, stack = state.choices, stack_for(state.choices)
+        self.managed |= managed_kinds(state)
         others = [kinds.EVENT, kinds.RESOURCE_QUOTA]
-        others += RUNTIMES[choices.runtime].observes(choices)
-        others += SCHEDULERS[choices.scheduler].observes(choices)
+        others += [*stack.runtime.observes(choices), *stack.scheduler.observes(choices)]
         if choices.nvlink != "none":
             others.append(kinds.CLAIM_TEMPLATE)
         if volumes_of(state):

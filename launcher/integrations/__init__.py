@@ -27,8 +27,8 @@ from launcher.integrations.trainer import diagnose as trainer
 from launcher.integrations.trainer.render import TrainJob
 from launcher.integrations.volcano import diagnose as volcano
 from launcher.integrations.volcano.render import Volcano
-from launcher.render.provisioner import Provisioner
-from launcher.render.stack import Runtime, Scheduler
+from launcher.plan.choices import Choices
+from launcher.render.stack import Provisioner, Runtime, Scheduler, Stack
 
 # Each in the order that `auto` prefers them. Operators come before native, as they restart a
 # replica with nobody attached. Among them, those that keep replicas most independent come first.
@@ -67,3 +67,11 @@ RULES: tuple[Rules, ...] = (
     karpenter,
 )
 """In the order of their findings: a cause comes before its effects."""
+
+
+def stack_for(choices: Choices) -> Stack:
+    provisioners, name = {}, choices.autoscaler
+    while name in PROVISIONERS:
+        provisioners[name] = PROVISIONERS[name]
+        name = PROVISIONERS[name].fallback or ""
+    return Stack(RUNTIMES[choices.runtime], SCHEDULERS[choices.scheduler], provisioners)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import random
 
-import tenacity
-
 from launcher.state.run import RunState
 
 _LONGEST = 32
@@ -18,9 +16,7 @@ def pause(state: RunState, subject: str, count: int) -> float:
     The jitter comes from the run's identity, so every process arrives at the same figure.
     """
     first = state.policy.timing.retry_pause
-    progress = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-    progress.attempt_number = max(count, 1)
-    seconds = tenacity.wait_exponential(multiplier=first, max=first * _LONGEST)(progress)
+    seconds: float = first * min(2 ** (max(count, 1) - 1), _LONGEST)
     return seconds * random.Random(f"{state.key}{state.revision.id}{subject}{count}").uniform(
         0.5, 1.5
     )

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from launcher.driver.store import managed_kinds
 from launcher.errors import InvalidInput, Refused
 from launcher.findings import Evidence, Finding
 from launcher.kube.snapshot import Snapshot
@@ -16,6 +15,7 @@ from launcher.placement.quota import Budget
 from launcher.placement.refusals import best_pool
 from launcher.plan.revision import compile_workload
 from launcher.reconcile import batches
+from launcher.reconcile.converge import managed_kinds
 from launcher.spec.base import suggest
 from launcher.spec.document import from_document, to_document
 from launcher.spec.workloads import AnyWorkload
@@ -56,8 +56,7 @@ def _brief(value: Any) -> str:
 
 def next_revision(old: RunState, new: RunState) -> RunState:
     """`new` as the next revision of `old`'s run. Nothing of `old`'s progress is kept."""
-    earlier = {(k.api_version, k.name) for k in managed_kinds(old.choices)} | {*old.earlier_kinds}
-    earlier -= {(k.api_version, k.name) for k in managed_kinds(new.choices)}
+    earlier = {(k.api_version, k.name) for k in managed_kinds(old) - managed_kinds(new)}
     state = replace(
         new,
         replicas={},

@@ -8,29 +8,28 @@ from dataclasses import replace
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, name_of, ref_of
-from launcher.kube.pods import container_statuses, node_of, phase_of
+from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, ref_of
+from launcher.kube.pods import node_of, phase_of
 from launcher.reconcile.context import Context
-from launcher.reconcile.recover import is_stalled, node_lost
+from launcher.reconcile.failures import (
+    first_failure,
+    has_failed,
+    has_succeeded,
+    job_failed,
+    node_lost,
+)
 from launcher.reconcile.resets import end, restart, storable
 from launcher.state.run import BASE, Gang
-
-_LOG_LINES = 20
-
-
-def has_succeeded(obj: Obj) -> bool:
-    return holds(obj, "Complete") or holds(obj, "Completed")
-
-
-def has_failed(obj: Obj) -> bool:
-    return holds(obj, "Failed") or holds(obj, "FailureTarget")
 
 
 def check_completion(ctx: Context) -> None:
     state, gang = ctx.state, ctx.state.gangs[BASE]
     if not any(replica.has_pods for replica in state.replicas.values()):
         return
-    owners, pods = _current(ctx, ctx.runtime.creates(state.choices)), ctx.pod_index.current(state)
+    owners, pods = (
+        _current(ctx, ctx.stack.runtime.creates(state.choices)),
+        ctx.pod_index.current(state),
+    )
     stranded = [pod for r in state.replicas.values() for pod in ctx.pod_index.of(r).stranded]
     failed = next(filter(has_failed, owners), None)
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
@@ -42,14 +41,14 @@ def check_completion(ctx: Context) -> None:
     elif stranded:
         return  # during startup it is placed again like any gang
     elif failed and (evicted := next((p for p in pods if holds(p, "DisruptionTarget")), None)):
-        _disrupted(ctx, _interrupted(evicted), [], free=ctx.scheduler.queues)
+        _disrupted(ctx, _interrupted(evicted), [], free=ctx.stack.scheduler.queues)
     elif failed and _queue_evicted(ctx, failed):
         _disrupted(ctx, _interrupted(failed), [], free=True)
     elif failed and (culprit := first_failure(pods)):
         end(state, "Failed", job_failed(culprit))
     elif failed:
         _disrupted(ctx, _interrupted(failed), [])
-    elif pods and _operator_restarts(ctx) and is_stalled(ctx, list(state.replicas.values())):
+    elif pods and _operator_restarts(ctx) and ctx.is_stalled(list(state.replicas.values())):
         # The operator has started it again in racks that no longer have room.
         _start_again(ctx, _interrupted(pods[0]), [], 0)
     elif gang.served and not owners:
@@ -61,41 +60,9 @@ def check_completion(ctx: Context) -> None:
         )
 
 
-def first_failure(pods: list[Obj]) -> Obj | None:
-    """The pod that failed first by itself. Those that the Job then stopped are bystanders."""
-    failures = [
-        (state.get("finishedAt", ""), state["exitCode"] in (137, 143), name_of(pod), pod)
-        for pod in pods
-        if not is_deleting(pod) and (state := _exit(pod))
-    ]
-    return min(failures)[-1] if failures else None
-
-
-def job_failed(pod: Obj) -> Finding:
-    state = _exit(pod)
-    memory = state.get("reason") == "OOMKilled"
-    return Finding(
-        "job-failed",
-        f"Pod {name_of(pod)} on {node_of(pod)} was the first to fail, with exit code "
-        f"{state['exitCode']}{' (out of memory)' * memory}.",
-        "Give it more memory in `resources`."
-        if memory
-        else "Read its log with `launcher logs`, then fix the job and submit it with --replace.",
-        False,
-        (Evidence(ref_of(pod), f"{state.get('reason', 'Error')} at {state.get('finishedAt')}"),),
-        (ref_of(pod),),
-        tuple(state.get("message", "").splitlines()[-_LOG_LINES:]),
-    )
-
-
-def _exit(pod: Obj) -> Obj:
-    states = (dig(status, "state", "terminated", default={}) for status in container_statuses(pod))
-    return next((state for state in states if state.get("exitCode")), {})
-
-
 def _queue_evicted(ctx: Context, job: Obj) -> bool:
     """The pods may be gone before the job fails; the event on its PodGroup stays."""
-    groups = _current(ctx, ctx.scheduler.creates(ctx.state.choices))
+    groups = _current(ctx, ctx.stack.scheduler.creates(ctx.state.choices))
     uids = {group["metadata"]["uid"] for group in groups}
     evicted = (e["involvedObject"] for e in ctx.snapshot.events if e.get("reason") == "Evict")
     # A group that the scheduler makes itself has the job's UID in its name.
@@ -105,7 +72,9 @@ def _queue_evicted(ctx: Context, job: Obj) -> bool:
 def _family(ctx: Context) -> list[Obj]:
     """The job's objects, and those that an operator has made of them."""
     choices = ctx.state.choices
-    return _current(ctx, (*ctx.runtime.creates(choices), *ctx.runtime.observes(choices)))
+    return _current(
+        ctx, (*ctx.stack.runtime.creates(choices), *ctx.stack.runtime.observes(choices))
+    )
 
 
 def _operator_restarts(ctx: Context) -> int:

@@ -6,17 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from launcher.findings import Finding
-from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import labels_of
+from launcher.kube.objects import labels_of, parse_time
 from launcher.kube.pods import PodInfo, claim_templates, is_finished
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.pool import RackPool
 from launcher.placement.quota import Budget
 from launcher.reconcile.pod_index import PodIndex, is_overdue
 from launcher.render import names
-from launcher.render.stack import Runtime, Scheduler
+from launcher.render.stack import Stack
 from launcher.state.run import Replica, RunState
 
 _INTENT_SECONDS = 60
@@ -27,17 +26,10 @@ _INTENT_SECONDS = 60
 class Context:
     state: RunState
     snapshot: Snapshot
+    stack: Stack
     pod_index: PodIndex
     findings: Sequence[Finding]
     now: float
-
-    @property
-    def runtime(self) -> Runtime:
-        return RUNTIMES[self.state.choices.runtime]
-
-    @property
-    def scheduler(self) -> Scheduler:
-        return SCHEDULERS[self.state.choices.scheduler]
 
     @property
     def pins(self) -> bool:
@@ -48,6 +40,17 @@ class Context:
         replica_pods = self.pod_index.of(replica)
         winding_down = self.state.policy.completes and replica.served and replica_pods.is_bound
         return replica_pods.is_ready or bool(winding_down and not replica_pods.stranded)
+
+    def is_stalled(self, replicas: Sequence[Replica]) -> bool:
+        if self.pod_index.all_bound(replicas):
+            return False
+        grace = self.state.policy.timing.gang_grace
+        if self.now < max(replica.since for replica in replicas) + grace:
+            return False
+        each = [self.pod_index.of(replica) for replica in replicas]
+        created = (parse_time(p["metadata"]["creationTimestamp"]) for t in each for p in t.pods)
+        # Timestamps are rounded down to the second.
+        return self.now >= max(0.0, *(t.last_bound for t in each), *created) + 1 + grace
 
     def is_senior(self, rival: PodInfo) -> bool:
         """Whether another launch goes first: by priority, then by its first submit."""

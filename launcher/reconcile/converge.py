@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from launcher.integrations import PROVISIONERS
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import is_controlled, is_deleting, labels_of, merge, name_of
+from launcher.kube.objects import is_controlled, is_deleting, labels_of, name_of
 from launcher.kube.pods import claim_templates, gates_of, is_finished
 from launcher.reconcile.capacity.requests import capacity_objects
-from launcher.reconcile.completion import has_failed, has_succeeded
 from launcher.reconcile.context import Context
+from launcher.reconcile.failures import (
+    has_failed,
+    has_succeeded,
+)
 from launcher.reconcile.pod_index import is_overdue
 from launcher.render import objects
 from launcher.render.objects import GangObjects
+from launcher.render.stack import Stack
 from launcher.state.run import BASE, Replica, RunState
 
 Key = tuple[Kind, str]
@@ -27,13 +31,8 @@ class Action:
     verb: Literal["create", "patch", "lift", "delete"]
     obj: Obj
     patch: Obj | None = None
-
-
-@dataclass
-class Writes:
-    actions: list[Action] = field(default_factory=list)
-    remains: list[Obj] = field(default_factory=list)
-    """Objects and pods that are no longer wanted, and are still worth waiting for."""
+    owned: bool = False
+    """Create it with the run's record as its owner."""
 
 
 def key_of(obj: Obj) -> Key:
@@ -47,12 +46,14 @@ class Renders:
         self._gangs: dict[str, tuple[object, GangObjects]] = {}
         self._supporting: tuple[str, list[Obj]] = ("", [])
 
-    def supporting(self, state: RunState) -> list[Obj]:
+    def supporting(self, state: RunState, stack: Stack) -> list[Obj]:
         if self._supporting[0] != state.revision.id:
-            self._supporting = (state.revision.id, objects.supporting(state))
+            self._supporting = (state.revision.id, objects.supporting(state, stack))
         return self._supporting[1]
 
-    def gang(self, state: RunState, name: str, members: Sequence[Replica]) -> GangObjects:
+    def gang(
+        self, state: RunState, stack: Stack, name: str, members: Sequence[Replica]
+    ) -> GangObjects:
         gang = state.gangs[name]
         inputs = (
             state.revision.id,
@@ -60,17 +61,23 @@ class Renders:
             [(r.attempt, r.stage, r.assignment) for r in members],
         )
         if name not in self._gangs or self._gangs[name][0] != inputs:
-            view = objects.gang_view(state, gang, members)
+            view = objects.gang_view(state, stack, gang, members)
             self._gangs[name] = (inputs, objects.gang_objects(view))
         return self._gangs[name][1]
 
 
-def converge(ctx: Context, managed: Collection[Kind], owner: Obj, renders: Renders) -> Writes:
-    """`managed` are the kinds that launcher may delete; `owner` refers to the run's record."""
+def managed_kinds(state: RunState) -> set[Kind]:
+    """What this revision, or one that it replaced, creates. launcher deletes no other kind."""
+    created = objects.created_kinds(state.choices, stack_for(state.choices))
+    return created | {Kind(*kind) for kind in state.earlier_kinds}
+
+
+def converge(ctx: Context, renders: Renders) -> tuple[list[Action], list[Obj]]:
+    """The actions, and what is no longer wanted and is still worth waiting for."""
     state = ctx.state
     live = {
         (kind, name_of(obj)): obj
-        for kind in managed
+        for kind in managed_kinds(state)
         for obj in ctx.snapshot.all(kind)
         if labels_of(obj).get(labels.KEY) == state.key and labels.RECORD not in labels_of(obj)
     }
@@ -79,15 +86,14 @@ def converge(ctx: Context, managed: Collection[Kind], owner: Obj, renders: Rende
         for key, obj in live.items()
         if labels_of(obj).get(labels.REVISION) == state.revision.id and not is_deleting(obj)
     }
-    writes, wanted = Writes(), set[Key]()
+    actions, wanted = list[Action](), set[Key]()
 
     def ensure(chain: Sequence[Obj], *, owned: bool = True) -> None:
         """Create the first that is missing: each waits for those before it."""
         wanted.update(map(key_of, chain))
         for obj in chain:
             if key_of(obj) not in live:
-                metadata = {"metadata": {"ownerReferences": [owner]}} if owned else {}
-                writes.actions.append(Action("create", merge(obj, metadata)))
+                actions.append(Action("create", obj, owned=owned))
             if key_of(obj) not in ours:
                 return
 
@@ -95,31 +101,31 @@ def converge(ctx: Context, managed: Collection[Kind], owner: Obj, renders: Rende
         # A finished job stays, for its logs, and so does the runtime that a TrainJob refers to.
         jobs = (obj for obj in ours.values() if labels.PLACEHOLDER not in labels_of(obj))
         over = {name_of(obj) for obj in jobs if has_succeeded(obj) or has_failed(obj)}
-        made = ctx.runtime.creates(state.choices)
+        made = ctx.stack.runtime.creates(state.choices)
         wanted.update((kind, name) for kind, name in ours if kind in made and name in over)
     elif not state.outcome:
-        writes.actions += _volumes(ctx)
-        for obj in (*renders.supporting(state), *objects.domains(state)):
+        actions += _volumes(ctx)
+        for obj in (*renders.supporting(state, ctx.stack), *objects.domains(state)):
             ensure([obj])
         asking = [objects.labelled(state, obj) for obj in capacity_objects(state)]
         ensure(asking)
-        writes.actions += _renewals(state, [ours[k] for k in map(key_of, asking) if k in ours])
-        supported = all(key_of(obj) in ours for obj in renders.supporting(state))
+        actions += _renewals(ctx, [ours[k] for k in map(key_of, asking) if k in ours])
+        supported = all(key_of(obj) in ours for obj in renders.supporting(state, ctx.stack))
         for name, members in state.members().items():
-            gang = renders.gang(state, name, members)
+            gang = renders.gang(state, ctx.stack, name, members)
             ensure(gang.first)
             wanted.update(map(key_of, gang.workloads))
             first = [ours.get(key_of(obj)) for obj in gang.first]
-            if supported and all(obj and ctx.scheduler.accepts_pods(obj) for obj in first):
+            if supported and all(obj and ctx.stack.scheduler.accepts_pods(obj) for obj in first):
                 for chain in _chains(gang.workloads):
-                    ensure(chain, owned=ctx.scheduler.allows_owner)
+                    ensure(chain, owned=ctx.stack.scheduler.allows_owner)
             mine = [ours[key] for key in map(key_of, gang.workloads) if key in ours]
-            writes.actions += _releases(ctx, members, mine)
+            actions += _releases(ctx, members, mine)
     kept = wanted & ours.keys()
     # Operators copy our labels onto the objects that they make.
     unwanted = [obj for key, obj in live.items() if key not in kept and not is_controlled(obj)]
-    _remove(ctx, unwanted, writes, keep_finished=bool(state.outcome and kept))
-    return writes
+    deletes, pending = _removals(ctx, unwanted, keep_finished=bool(state.outcome and kept))
+    return actions + deletes, pending
 
 
 def _chains(workloads: Sequence[Obj]) -> list[Sequence[Obj]]:
@@ -136,10 +142,11 @@ def _volumes(ctx: Context) -> Iterator[Action]:
                 yield Action("create", claim)
 
 
-def _renewals(state: RunState, live: Sequence[Obj]) -> Iterator[Action]:
+def _renewals(ctx: Context, live: Sequence[Obj]) -> Iterator[Action]:
+    state = ctx.state
     for obj in live:
         if state.capacity and (
-            patch := PROVISIONERS[state.capacity.provisioner].renewal(state.capacity, obj)
+            patch := ctx.stack.provisioners[state.capacity.provisioner].renewal(state.capacity, obj)
         ):
             yield Action("patch", obj, patch)
 
@@ -152,7 +159,7 @@ def _releases(ctx: Context, members: Sequence[Replica], live: Sequence[Obj]) -> 
                 yield Action("lift", pod, _lift(ctx.state, replica, pod))
     if all(replica.stage != "gated" for replica in members):
         for obj in live:
-            if patch := ctx.runtime.release_patch(obj):
+            if patch := ctx.stack.runtime.release_patch(obj):
                 yield Action("patch", obj, patch)
 
 
@@ -165,7 +172,9 @@ def _lift(state: RunState, replica: Replica, pod: Obj) -> Obj:
     return patch
 
 
-def _remove(ctx: Context, unwanted: Sequence[Obj], writes: Writes, *, keep_finished: bool) -> None:
+def _removals(
+    ctx: Context, unwanted: Sequence[Obj], *, keep_finished: bool
+) -> tuple[list[Action], list[Obj]]:
     """Pods go first, then the domains that they claim."""
     state, snapshot = ctx.state, ctx.snapshot
     pods = snapshot.pods if state.outcome else ctx.pod_index.stale(state)
@@ -176,10 +185,11 @@ def _remove(ctx: Context, unwanted: Sequence[Obj], writes: Writes, *, keep_finis
         and not is_overdue(pod, state, ctx.now)
         and not (state.outcome in (None, "Failed") and snapshot.is_stranded(pod))
     ]
+    actions = []
     claimed = {name for pod in pods for name in claim_templates(pod)}
     owners_left = any(labels.GANG in labels_of(obj) and not is_deleting(obj) for obj in unwanted)
     for obj in [*unwanted, *(pod for pod in pods if not pod["metadata"].get("ownerReferences"))]:
         is_domain = Kind.of(obj) == kinds.COMPUTE_DOMAIN
         if not is_deleting(obj) and not (is_domain and (owners_left or name_of(obj) in claimed)):
-            writes.actions.append(Action("delete", obj))
-    writes.remains += [*pods, *(o for o in unwanted if not is_overdue(o, state, ctx.now))]
+            actions.append(Action("delete", obj))
+    return actions, [*pods, *(o for o in unwanted if not is_overdue(o, state, ctx.now))]

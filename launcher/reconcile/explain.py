@@ -16,10 +16,13 @@ from launcher.placement.assignment import place
 from launcher.placement.refusals import required
 from launcher.reconcile import batches
 from launcher.reconcile.capacity.requests import capacity_finding
-from launcher.reconcile.completion import first_failure, job_failed
 from launcher.reconcile.context import Context
+from launcher.reconcile.failures import (
+    first_failure,
+    job_failed,
+    node_lost,
+)
 from launcher.reconcile.pod_index import broken_labels, is_overdue
-from launcher.reconcile.recover import node_lost
 from launcher.reconcile.volumes import unbound_volume
 from launcher.render.placement import CHANNEL, placed
 from launcher.state.run import BASE, Replica, RunState

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from launcher.integrations import RUNTIMES
+from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import (
@@ -90,7 +90,7 @@ class PodIndex:
         self._state, self._snapshot = state, snapshot
         self._by_replica: dict[tuple[str, int], ReplicaPods] = {}
         self._others: list[Obj] = []
-        runtime = RUNTIMES[state.choices.runtime]
+        runtime = stack_for(state.choices).runtime
         joined = _joined_nodes(state, snapshot)
         for pod in snapshot.pods:
             own = labels_of(pod)

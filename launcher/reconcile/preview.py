@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from launcher.errors import Refused
+from launcher.integrations import stack_for
 from launcher.kube.kinds import Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.placement.assignment import Placement, assign, place
 from launcher.placement.pool import RackPool
 from launcher.placement.refusals import best_pool
-from launcher.reconcile.decide import observe
 from launcher.reconcile.explain import explain
+from launcher.reconcile.observe import observe
 from launcher.reconcile.report import domain_views, gang_statuses, rack_views
 from launcher.render import objects
 from launcher.render.pods import command_words
@@ -118,7 +119,7 @@ class Preview:
                 )
             )
         state.put(*(replace(replica, stage="released") for replica in state.replicas.values()))
-        return objects.standalone(state)
+        return objects.standalone(state, stack_for(state.choices))
 
     def _order(self) -> tuple[str, ...]:
         state = self.state

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher.findings import Evidence, Finding
+from launcher.findings import Finding
 from launcher.kube import kinds, labels
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, labels_of, parse_time, ref_of
-from launcher.kube.pods import PodInfo, gates_of, node_of
+from launcher.kube.objects import dig, labels_of, ref_of
+from launcher.kube.pods import PodInfo, gates_of
 from launcher.reconcile import batches
 from launcher.reconcile.backoff import pause
 from launcher.reconcile.context import Context
+from launcher.reconcile.failures import (
+    node_lost,
+)
 from launcher.reconcile.pod_index import live_domains
 from launcher.reconcile.repair import has_lost_a_rank, move
 from launcher.reconcile.resets import barrier_mates, end, give_back, restart, storable, unassign
 from launcher.state.run import BASE, Replica
-from launcher.words import some
 
 
 def recover(ctx: Context) -> None:
@@ -45,19 +46,8 @@ def recover(ctx: Context) -> None:
         unassign(state, [r for r in assigned if r.domain in blocked], ctx.now)
     if not state.outcome and ctx.pins and not state.policy.completes:
         served = (r for r in state.replicas.values() if r.assignment and state.gangs[r.gang].served)
-        if stalled := [r for r in served if state.role_of(r).worker and is_stalled(ctx, [r])]:
+        if stalled := [r for r in served if state.role_of(r).worker and ctx.is_stalled([r])]:
             move(ctx, stalled)
-
-
-def node_lost(pods: Sequence[Obj]) -> Finding:
-    nodes = some(node_of(pod) or "" for pod in pods)
-    return Finding(
-        "node-lost",
-        f"Node {nodes} stopped answering while it ran {some(map(ref_of, pods))}.",
-        "Have the node looked at. For training, `restarts=` starts the job again elsewhere.",
-        True,
-        tuple(Evidence(ref_of(pod), f"on {node_of(pod)}") for pod in pods[:5]),
-    )
 
 
 def _leave_lost_domains(ctx: Context) -> None:
@@ -98,13 +88,13 @@ def _fatal_findings(ctx: Context) -> dict[str, Finding]:
 def _mend(ctx: Context, name: str, replicas: Sequence[Replica]) -> None:
     """In a gang that has served, start again only the replicas that are broken already."""
     state = ctx.state
-    if state.policy.completes or ctx.runtime.whole_gangs(state):
+    if state.policy.completes or ctx.stack.runtime.whole_gangs(state):
         return
     for replica in replicas:
         replica_pods = ctx.pod_index.of(replica)
         if replica_pods.stranded or has_lost_a_rank(ctx, replica):
             restart(state, [replica], ctx.now)
-        elif not replica.served and replica_pods.bound and is_stalled(ctx, [replica]):
+        elif not replica.served and replica_pods.bound and ctx.is_stalled([replica]):
             unassign(state, [replica], ctx.now)
             _pause(ctx, name, _gave_back(ctx, name, [replica]), None)
 
@@ -126,14 +116,14 @@ def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> Non
     if _must_yield(ctx, members):
         give_back(state, members, ctx.now)
         return
-    if not is_stalled(ctx, members):
+    if not ctx.is_stalled(members):
         return
     cohort = [*members, *barrier_mates(state, members)]
     holding = any(ctx.pod_index.of(replica).bound for replica in cohort)
     short = any(replica.stage == "gated" for replica in members)
     # With nothing held, waiting costs nothing, unless our own pin keeps it from another rack.
     pods = (pod for replica in members for pod in ctx.pod_index.of(replica).pods)
-    in_line = ctx.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
+    in_line = ctx.stack.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
     if holding or short or (ctx.pins and not (in_line and _has_room(ctx, members))):
         why = _gave_back(ctx, name, members)
         unplaced = (r.assignment for r in members if not ctx.pod_index.of(r).is_bound)
@@ -142,18 +132,6 @@ def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> Non
         )
         give_back(state, members, ctx.now)
         _pause(ctx, name, why, rack)
-
-
-def is_stalled(ctx: Context, replicas: Sequence[Replica]) -> bool:
-    if ctx.pod_index.all_bound(replicas):
-        return False
-    grace = ctx.state.policy.timing.gang_grace
-    if ctx.now < max(replica.since for replica in replicas) + grace:
-        return False
-    each = [ctx.pod_index.of(replica) for replica in replicas]
-    created = (parse_time(p["metadata"]["creationTimestamp"]) for t in each for p in t.pods)
-    # Timestamps are rounded down to the second.
-    return ctx.now >= max(0.0, *(t.last_bound for t in each), *created) + 1 + grace
 
 
 def _has_room(ctx: Context, members: Sequence[Replica]) -> bool:
@@ -173,7 +151,7 @@ def _must_yield(ctx: Context, members: Sequence[Replica]) -> bool:
 
     if not any(map(goes_first, rivals)) or not any(ctx.pod_index.of(r).bound for r in members):
         return False
-    if not ctx.pins or ctx.scheduler.queues:
+    if not ctx.pins or ctx.stack.scheduler.queues:
         return False
     return not ctx.reserve(ctx.pool([], goes_first), members)
 
@@ -182,7 +160,7 @@ def _hit_quota(ctx: Context, members: Sequence[Replica]) -> bool:
     gang, choices = members[0].gang, ctx.state.choices
     owners = {
         obj["metadata"]["uid"]
-        for kind in (*ctx.runtime.creates(choices), *ctx.runtime.observes(choices))
+        for kind in (*ctx.stack.runtime.creates(choices), *ctx.stack.runtime.observes(choices))
         for obj in ctx.snapshot.all(kind)
         if labels_of(obj).get(labels.GANG) == gang
     }

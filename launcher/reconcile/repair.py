@@ -19,7 +19,7 @@ _FRESH_SECONDS = 60
 def has_lost_a_rank(ctx: Context, replica: Replica) -> bool:
     """Whether a replica that served must start again as a whole: it cannot take in a newcomer."""
     replica_pods = ctx.pod_index.of(replica)
-    if not replica.served or replica_pods.expected == 1 or ctx.runtime.heals:
+    if not replica.served or replica_pods.expected == 1 or ctx.stack.runtime.heals:
         return False
     replaced = replica_pods.present < replica_pods.expected or any(
         parse_time(pod["metadata"]["creationTimestamp"]) >= int(replica.served)

@@ -162,7 +162,7 @@ def _replica_status(
 ) -> ReplicaStatus:
     state, assignment = ctx.state, replica.assignment
     found = next(iter(replica_pods.racks)) if len(replica_pods.racks) == 1 else None
-    pods = sorted(replica_pods.pods, key=lambda pod: ctx.runtime.rank(state, pod))
+    pods = sorted(replica_pods.pods, key=lambda pod: ctx.stack.runtime.rank(state, pod))
     return ReplicaStatus(
         role=replica.role,
         index=replica.index,

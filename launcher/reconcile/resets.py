@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from launcher.findings import Finding
-from launcher.integrations import RUNTIMES, SCHEDULERS
+from launcher.integrations import stack_for
 from launcher.state.run import BASE, Outcome, Replica, RunState
 
 _STORED_ITEMS = 8
@@ -16,7 +16,7 @@ _STORED_TEXT = 600
 def restart(state: RunState, replicas: Iterable[Replica], now: float) -> None:
     """New pods in the same seats."""
     chosen = {replica.name for replica in replicas}
-    if RUNTIMES[state.choices.runtime].whole_gangs(state):
+    if stack_for(state.choices).runtime.whole_gangs(state):
         chosen |= _gang_mates(state, chosen)
     _reset(state, chosen, chosen, now)
 
@@ -28,8 +28,8 @@ def unassign(state: RunState, replicas: Iterable[Replica], now: float) -> None:
     it stays, and then the others keep their seats and only lose their pods.
     """
     chosen = {replica.name for replica in replicas}
-    whole = RUNTIMES[state.choices.runtime].whole_gangs(state)
-    fixed = SCHEDULERS[state.choices.scheduler].fixes_placement
+    whole = stack_for(state.choices).runtime.whole_gangs(state)
+    fixed = stack_for(state.choices).scheduler.fixes_placement
     staying: set[str] = set()
     while True:
         more = _gang_mates(state, chosen) - chosen if whole else set()

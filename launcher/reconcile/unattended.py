@@ -11,8 +11,8 @@ from launcher.kube.pods import is_finished
 from launcher.kube.snapshot import Snapshot
 from launcher.reconcile import batches
 from launcher.reconcile.context import Context
-from launcher.reconcile.decide import observe
 from launcher.reconcile.explain import explain, no_driver
+from launcher.reconcile.observe import observe
 from launcher.reconcile.report import status_of
 from launcher.state.run import BASE, RunState
 from launcher.status import Status

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
@@ -13,7 +12,7 @@ from launcher.plan.choices import Choices
 from launcher.render import names
 from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
-from launcher.render.stack import GangView, Ranks
+from launcher.render.stack import GangView, Ranks, Stack
 from launcher.spec.pods import Volume
 from launcher.spec.template import file_key
 from launcher.state.run import Gang, Replica, RunState
@@ -32,16 +31,16 @@ class GangObjects:
     workloads: list[Obj]
 
 
-def created_kinds(choices: Choices) -> tuple[Kind, ...]:
-    """What a launch with these choices may create, capacity requests and volumes aside."""
-    return (
-        *RUNTIMES[choices.runtime].creates(choices),
-        *SCHEDULERS[choices.scheduler].creates(choices),
+def created_kinds(choices: Choices, stack: Stack) -> set[Kind]:
+    """What a run with these choices may create, volume claims aside."""
+    components = (stack.runtime, stack.scheduler, *stack.provisioners.values())
+    return {
+        *(kind for component in components for kind in component.creates(choices)),
         *([kinds.COMPUTE_DOMAIN] if choices.nvlink != "none" else []),
         *DISCOVERY_KINDS.get(choices.discovery, ()),
         kinds.SERVICE,
         kinds.CONFIG_MAP,
-    )
+    }
 
 
 def labelled(state: RunState, obj: Obj, extra: dict[str, str] | None = None) -> Obj:
@@ -70,7 +69,7 @@ def volume_claims(state: RunState) -> list[Obj]:
     return claims
 
 
-def supporting(state: RunState) -> list[Obj]:
+def supporting(state: RunState, stack: Stack) -> list[Obj]:
     """Services, files and discovery."""
     ours = {labels.KEY: state.key}
     peers = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": ours}
@@ -79,7 +78,7 @@ def supporting(state: RunState) -> list[Obj]:
         role_name = endpoint.role
         selector = ours | {labels.ROLE: role_name}
         if state.roles[role_name].pods > 1:
-            selector |= RUNTIMES[state.choices.runtime].leader_labels()
+            selector |= stack.runtime.leader_labels()
         spec = {"selector": selector, "ports": [{"name": "http", "port": endpoint.port}]}
         objects.append(kinds.SERVICE.new(names.endpoint(state), spec=spec))
     files = {
@@ -101,9 +100,14 @@ def domains(state: RunState) -> list[Obj]:
 
 
 def gang_view(
-    state: RunState, gang: Gang, members: Sequence[Replica], *, standalone: bool = False
+    state: RunState,
+    stack: Stack,
+    gang: Gang,
+    members: Sequence[Replica],
+    *,
+    standalone: bool = False,
 ) -> GangView:
-    scheduler = SCHEDULERS[state.choices.scheduler]
+    scheduler = stack.scheduler
 
     def template(replica: Replica | None, ranks: Ranks) -> Obj:
         gated = replica.stage == "gated" if replica else not scheduler.places_by_index(state)
@@ -112,7 +116,7 @@ def gang_view(
 
     pinned_at_release = not standalone and state.choices.placer != "affinity"
     sliced = state.revision.segmented is not None and scheduler.places_by_index(state)
-    view = GangView(state, gang, members, template, pinned_at_release or sliced)
+    view = GangView(state, stack, gang, members, template, pinned_at_release or sliced)
     return view
 
 
@@ -120,7 +124,7 @@ def gang_objects(view: GangView) -> GangObjects:
     state = view.state
     if not any(replica.has_pods for replica in view.members):
         return GangObjects([], [])
-    runtime, scheduler = RUNTIMES[state.choices.runtime], SCHEDULERS[state.choices.scheduler]
+    runtime, scheduler = view.stack.runtime, view.stack.scheduler
     own = {labels.GANG: view.gang.name, labels.ATTEMPT: str(view.gang.attempt)}
     return GangObjects(
         [labelled(state, obj, own) for obj in scheduler.gang_objects(view)],
@@ -128,10 +132,10 @@ def gang_objects(view: GangView) -> GangObjects:
     )
 
 
-def standalone(state: RunState) -> list[Obj]:
+def standalone(state: RunState, stack: Stack) -> list[Obj]:
     """Manifests that run without launcher, for a launch whose replicas are all released."""
-    objects = [*volume_claims(state), *supporting(state), *domains(state)]
+    objects = [*volume_claims(state), *supporting(state, stack), *domains(state)]
     for name, members in state.members().items():
-        gang = gang_objects(gang_view(state, state.gangs[name], members, standalone=True))
+        gang = gang_objects(gang_view(state, stack, state.gangs[name], members, standalone=True))
         objects += [*gang.first, *gang.workloads]
     return objects

@@ -1,20 +1,22 @@
-"""What a runtime and a gang scheduler must tell the rest of launcher."""
+"""What a runtime, a gang scheduler and an autoscaler must tell the rest of launcher."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import annotations_of, labels_of
+from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
-from launcher.state.run import Gang, Replica, RunState
+from launcher.state.run import CapacityRequest, Gang, Replica, RunState
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class GangView:
     """A gang being rendered."""
 
     state: RunState
+    stack: Stack
     gang: Gang
     members: Sequence[Replica]
     """All its replicas. Only those that `has_pods` get objects."""
@@ -62,7 +65,6 @@ class GangView:
     """
     one_job: bool = True
     """Whether a job's segments can share a template: someone will place each pod by its index."""
-    """For `launcher render`: nobody will lift a gate."""
 
 
 class Component(ABC):
@@ -171,3 +173,56 @@ class Scheduler(Component):
     def adapt(self, view: GangView, obj: Obj) -> Obj:
         """One of the runtime's objects with this scheduler's labels and annotations."""
         return obj
+
+
+IN_SIGHT = "autoscalers"
+"""The option that lists the autoscalers seen at submit."""
+
+
+@dataclass(frozen=True)
+class ProvisionStatus:
+    """What the autoscaler makes of a request.
+
+    silent: no nodes promised yet. coming: nodes are on their way. retry: this request failed, a
+    later one may not. limit: no more nodes will come. ignored: nobody serves this route.
+    """
+
+    verdict: Literal["silent", "coming", "retry", "limit", "ignored"]
+    finding: Finding | None = None
+    progress: float = 0.0
+    """When it last showed progress, which is what moves the deadline."""
+    refused: int = 0
+    """How many of the pods asked for will get no node."""
+    held: int = 0
+    """How many GPU pods of the request hold a node."""
+
+
+class Provisioner(Component):
+    fallback: str | None = None
+    """The route to take if this one is ignored, or keeps failing without saying why."""
+
+    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
+        return Setup(options={IN_SIGHT: ",".join(cluster.autoscalers)})
+
+    @abstractmethod
+    def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
+        """What asks for `request.pods`. Each is created once, after those before it."""
+
+    @abstractmethod
+    def status(
+        self, state: RunState, request: CapacityRequest, snapshot: Snapshot, now: float
+    ) -> ProvisionStatus: ...
+
+    def renewal(self, request: CapacityRequest, live: Obj) -> Obj | None:
+        """The merge patch that makes a live object last until `request.deadline`, if needed."""
+        return None
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The third parties that one run goes through."""
+
+    runtime: Runtime
+    scheduler: Scheduler
+    provisioners: Mapping[str, Provisioner]
+    """The chosen way of asking for nodes, and those that it falls back on."""

@@ -11,21 +11,22 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from launcher.driver import record
-from launcher.driver.store import managed_kinds
+from launcher.integrations import stack_for
 from launcher.kube import kinds
 from launcher.kube.nodes import Node
+from launcher.kube.objects import merge
 from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.cluster_info import ClusterInfo, DraDriver
-from launcher.reconcile import changes, decide, report, unattended
+from launcher.reconcile import changes, report, unattended
 from launcher.reconcile.capacity.requests import capacity_objects
-from launcher.reconcile.converge import Renders, converge
 from launcher.reconcile.explain import explain
 from launcher.reconcile.phases import is_settled
 from launcher.reconcile.prepare import prepare
+from launcher.reconcile.reconciler import Mode, reconcile
 from launcher.render import objects
 from launcher.spec.document import from_document
+from launcher.state import record
 
 NAMESPACE, NAME = "team", "demo"
 OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": f"launcher-{NAME}", "uid": "record"}
@@ -72,25 +73,26 @@ class Result:
     status: Callable | None = None
     settled: Callable | None = None
     """Whether a caller has nothing left to wait for."""
+    disruptive: bool = False
 
 
 def drive(stored, cluster, now, findings=()):
-    return _step(decide.decide, stored, cluster, now, findings)
+    return _step(Mode.DRIVE, stored, cluster, now, findings)
 
 
 def withdraw(stored, cluster, now, findings=()):
-    return _step(decide.withdraw, stored, cluster, now, findings)
+    return _step(Mode.WITHDRAW, stored, cluster, now, findings)
 
 
 def observe(stored, cluster, now, findings=()):
     """What a follower sees while another process drives."""
-    return replace(_step(decide.observe, stored, cluster, now, findings), actions=[])
+    return replace(_step(Mode.OBSERVE, stored, cluster, now, findings), actions=[])
 
 
 def look(stored, cluster, now, driver=None):
     """What `launcher status` sees."""
     turn = unattended.look(_decode(stored), _snapshot(cluster), now)
-    return Result(_encode(turn.launch), status=lambda: unattended.describe(turn, driver))
+    return Result(_encode(turn.state), status=lambda: unattended.describe(turn, driver))
 
 
 def scale(stored, cluster, counts):
@@ -127,27 +129,32 @@ def render(workload, cluster, *, pin):
 def objects_of(stored):
     """What a driver that had caught up with this record would have created, volumes aside."""
     launch = _decode(stored)
-    made = [*objects.supporting(launch), *objects.domains(launch)]
+    made = [*objects.supporting(launch, stack_for(launch.choices)), *objects.domains(launch)]
     made += [objects.labelled(launch, obj) for obj in capacity_objects(launch)]
     for name, members in launch.members().items():
-        gang = objects.gang_objects(objects.gang_view(launch, launch.gangs[name], members))
+        gang = objects.gang_objects(
+            objects.gang_view(launch, stack_for(launch.choices), launch.gangs[name], members)
+        )
         made += [*gang.first, *gang.workloads]
     return json.loads(json.dumps(made))
 
 
-def _step(decider, stored, cluster, now, findings):
+def _step(mode, stored, cluster, now, findings):
     launch = _decode(stored)
     before = _encode(launch)
-    turn = decider(launch, _snapshot(cluster), findings, now)
-    managed = managed_kinds(launch.choices) | {kinds.Kind(*k) for k in launch.earlier_kinds}
-    writes = converge(turn, managed, OWNER, Renders())
+    result = reconcile(launch, _snapshot(cluster), now, findings=findings, mode=mode)
     assert _encode(launch) == before, "deciding changed the record that it was given"
+    owned = {"metadata": {"ownerReferences": [OWNER]}}
     return Result(
-        _encode(turn.launch),
-        [Action(action.verb, action.obj, action.patch) for action in writes.actions],
-        writes.remains,
-        cache(lambda: report.status_of(turn, explain(turn), None)),
-        lambda: is_settled(turn),
+        _encode(result.state),
+        [
+            Action(a.verb, merge(a.obj, owned) if a.owned else a.obj, a.patch)
+            for a in result.actions
+        ],
+        result.pending,
+        cache(lambda: report.status_of(result.context, explain(result.context), None)),
+        lambda: is_settled(result.context),
+        result.disruptive,
     )
 
 
@@ -166,7 +173,7 @@ def _decode(stored):
     labels = {"rack-launcher/run": NAME, "rack-launcher/record": "1"}
     data = {"workload.json": json.dumps(stored.workload), "state.json": json.dumps(stored.state)}
     metadata = {"name": OWNER["name"], "namespace": NAMESPACE, "labels": labels}
-    return record.decode({"metadata": metadata, "data": data}).launch
+    return record.decode({"metadata": metadata, "data": data}).state
 
 
 def _encode(launch):

@@ -11,7 +11,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.placeholder import request_labels, request_name, stand_in
-from launcher.render.provisioner import Provisioner, ProvisionStatus
+from launcher.render.stack import Provisioner, ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
 
 CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"

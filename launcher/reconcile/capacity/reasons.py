@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.findings import Evidence, Finding
 from launcher.reconcile.capacity.demand import Supply, roles_asked
-from launcher.render.provisioner import ProvisionStatus
+from launcher.render.stack import ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
 
 

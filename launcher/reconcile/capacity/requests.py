@@ -14,7 +14,7 @@ from launcher.reconcile.backoff import pause
 from launcher.reconcile.capacity import reasons
 from launcher.reconcile.capacity.demand import Supply, pods_by_role, roles_asked
 from launcher.reconcile.capacity.rivals import Rivals, rivals_of
-from launcher.render.provisioner import IN_SIGHT, ProvisionStatus
+from launcher.render.stack import IN_SIGHT, ProvisionStatus
 from launcher.state.run import BASE, CapacityRequest, Replica, RunState
 
 
