@@ -8,6 +8,7 @@ from e2e.chaos.proxy import Proxy
 from e2e.runs import NEVER, quiet, service, training
 from launcher import Launcher, WaitTimeout
 from launcher.cluster.api import Api
+from launcher.driver import store
 
 
 def test_a_submit_behind_a_slow_delete_shows_and_names_the_pods_that_it_waits_for(

@@ -197,7 +197,7 @@ def test_kubernetes_discovery_is_granted_to_every_account_in_use():
 )
 def test_a_layout_that_the_engine_cannot_run_is_refused_with_the_alternative(engine, role, fix):
     launch = launch_of(engine, role)
-    [finding] = refusals(launch.revision.workload, launch.roles, Native())
+    [finding] = refusals(launch.revision, Native())
     assert finding.cause.startswith("decode: ") and fix in finding.fix
 
 
@@ -207,7 +207,7 @@ def test_multi_node_trtllm_is_accepted_where_something_starts_mpi():
 
     for role, runtime in ((Role(gpus=8), WithMpi()), (Role(gpus=8, command=["mpirun"]), Native())):
         launch = launch_of("trtllm", role)
-        assert refusals(launch.revision.workload, launch.roles, runtime) == []
+        assert refusals(launch.revision, runtime) == []
 
 
 WIDE = "--enable-dp-lm-head --moe-dense-tp-size --moe-a2a-backend --deepep-mode"

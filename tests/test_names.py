@@ -7,6 +7,7 @@ import pytest
 
 from launcher import Disaggregated, Fleet, Role, Training
 from launcher.placement.hardware import described_cluster
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.prepare import prepare
 from launcher.render import names
 from tests.goldens import rendered
@@ -24,8 +25,9 @@ def job(name, **fields):
 def names_of(workload, rendering=None):
     """As `Kind/name`, over the first three attempts."""
     survey = described_cluster(Fleet(racks=1), "team", workload)
-    launch, found = prepare(workload, workload.name, survey)[1].launch, set()
-    launch.choices = replace(launch.choices, rendering=rendering or launch.choices.rendering)
+    launch, found = prepare(workload, workload.name, survey)[1].state, set()
+    choices = replace(launch.choices, rendering=rendering or launch.choices.rendering)
+    launch.revision = compile_workload(workload, choices)
     for attempt in range(3):
         launch.put(*(replace(r, attempt=attempt, stage="gated") for r in launch.replicas.values()))
         launch.put(*(replace(gang, attempt=attempt) for gang in launch.gangs.values()))

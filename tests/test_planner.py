@@ -215,7 +215,7 @@ def test_what_never_fits_is_refused_with_its_cause(workload, message):
     special = world.rack("rack-2", 1, 4, resources={"x.io/nic": 1}, labels={"fast": "yes"})
     nodes = world.rack("rack-1", 3) | world.rack("rack-2", 3) | special | CPU_NODE
     with pytest.raises(Refused, match=f"(?s){message}") as refusal:
-        prepare(workload, "t", world.of(nodes))
+        prepare(workload, "t", world.survey(nodes))
     assert refusal.value.code == "never-fits"
 
 
@@ -236,7 +236,7 @@ def test_a_described_fleet_gives_the_cause_too(workload, fleet, message):
 def test_a_refusal_says_that_gpus_served_only_through_dra_are_not_counted(counted):
     nodes = world.rack("a", 2, gpus=0) | world.rack("b", counted)
     with pytest.raises(Refused, match=r"a-1 and a-2 .* only through DRA"):
-        prepare(job(), "t", world.of(nodes, dra_nodes=list(nodes)))
+        prepare(job(), "t", world.survey(nodes, dra_nodes=list(nodes)))
 
 
 @pytest.mark.parametrize(

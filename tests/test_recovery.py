@@ -1,4 +1,4 @@
-"""What `decide` does about a service that has served, and is then drained or loses a rank."""
+"""What `reconcile` does about a service that has served, and is then drained or loses a rank."""
 
 import pytest
 

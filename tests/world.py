@@ -1,8 +1,6 @@
-"""A launch, a fleet and a clock to feed to `decide`. The test says what becomes of the pods."""
+"""A launch, a fleet and a clock to feed to `reconcile`. The test says what becomes of the pods."""
 
 from dataclasses import replace
-
-from launcher.reconcile.decide import decide
 
 from launcher.integrations import stack_for
 from launcher.kube import kinds, labels
@@ -11,7 +9,9 @@ from launcher.kube.objects import format_time, labels_of, merge
 from launcher.kube.pods import PodInfo
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.cluster_info import ClusterInfo, DraDriver
+from launcher.plan.revision import compile_workload
 from launcher.reconcile.prepare import prepare
+from launcher.reconcile.reconciler import reconcile
 from launcher.render import objects
 from launcher.render.stack import Ranks
 from launcher.sandbox import hardware
@@ -36,7 +36,7 @@ def survey(nodes, mode="elastic", **fields):
 class World:
     def __init__(self, workload, nodes, mode="elastic", **choices):
         self.launch = prepare(workload, workload.name, survey(nodes, mode))[0]
-        self.launch.choices = replace(self.launch.choices, **choices)
+        self.launch.revision = compile_workload(workload, replace(self.launch.choices, **choices))
         self.nodes, self.pods, self.others, self.now = dict(nodes), [], [], T0
 
     def step(self, seconds=0):
@@ -50,7 +50,7 @@ class World:
             nodes=self.nodes,
             occupants=[each for each in map(PodInfo.parse, self.others) if each],
         )
-        self.launch = decide(self.launch, snapshot, (), self.now).launch
+        self.launch = reconcile(self.launch, snapshot, self.now).state
         self.pods = [pod for name in self.launch.replicas for pod in self.pods_of(name)]
 
     def settle(self, seconds=0):
@@ -96,7 +96,9 @@ class World:
         for rank in range(self.launch.roles[replica.role].pods):
             own = {"name": f"{name}-{rank}", "namespace": "ns"}
             own["creationTimestamp"] = format_time(self.now)
-            self.pods.append(merge(self.template(name), {"kind": "Pod", "metadata": own}))
+            self.pods.append(
+                merge(self.template(name), {"apiVersion": "v1", "kind": "Pod", "metadata": own})
+            )
 
     def run(self, pod, node, ready=True):
         pod["spec"] = pod["spec"] | {"nodeName": node}

@@ -12,13 +12,13 @@ from e2e.support import wait_until
 from launcher import Launcher, RunNotFound
 from launcher.cluster.api import Api
 from launcher.driver.cleanup import remove
-from launcher.driver.loop import Loop
 from launcher.driver.start import start
+from launcher.driver.step import Driver
 from launcher.driver.store import RunStore
 from launcher.findings import Finding
 from launcher.kube import kinds
 from launcher.kube.objects import ref_of
-from launcher.reconcile.decide import decide
+from launcher.reconcile.reconciler import Mode
 
 
 @pytest.fixture
@@ -34,9 +34,9 @@ def proxied(proxy, namespace):
 
 
 @pytest.fixture
-def session(proxy, namespace):
-    with RunStore(Api(proxy.kubeconfig), namespace, "svc") as session:
-        yield session
+def store(proxy, namespace):
+    with RunStore(Api(proxy.kubeconfig), namespace, "svc") as store:
+        yield store
 
 
 def hanging(*resources):
@@ -48,10 +48,10 @@ def times(count, fault, is_target):
     return lambda request: fault if is_target(request) and next(left, None) is not None else None
 
 
-def one_turn(session, findings=()):
-    with contextlib.closing(Loop(session, quiet)) as loop:
-        loop.findings = findings
-        return next(loop.steps(decide)).turn.launch
+def one_step(store, findings=()):
+    with contextlib.closing(Driver(store)) as driver:
+        driver._findings = findings
+        return driver.step(Mode.DRIVE).context.state
 
 
 def test_a_busy_server_is_not_taken_for_a_wrong_address(proxy, proxied):
@@ -74,14 +74,14 @@ def test_a_conflict_does_not_leave_the_record_behind(proxy, proxied):
     assert (proxy.injected, proxied.list()) == (["conflict"], [])
 
 
-def test_a_slow_delete_spares_the_next_run_of_that_name(proxy, session, api, namespace, launcher):
+def test_a_slow_delete_spares_the_next_run_of_that_name(proxy, store, api, namespace, launcher):
     launcher.submit(service(), on_event=quiet)
     proxy.fault_for = hanging("configmaps")
-    session.record()
+    store.record()
     launcher.delete("svc", on_event=quiet)
     launcher.submit(service(), on_event=quiet)
 
-    remove(session, quiet)
+    remove(store, quiet)
     assert list(invariants.after_launch(api, namespace, service())) == []
 
 
@@ -108,12 +108,12 @@ def test_deleting_again_does_not_wait_for_a_lost_nodes_pod(sandbox, api, namespa
     assert len(api.list(kinds.POD, namespace)) == 1
 
 
-def test_a_record_that_goes_before_it_is_watched_is_missed(session, api, namespace):
-    start(session, service(), replacing=False, owner=None, showing=None)
+def test_a_record_that_goes_before_it_is_watched_is_missed(store, api, namespace):
+    start(store, service(), replacing=False, owner=None, showing=None)
     api.delete(api.get(kinds.CONFIG_MAP, "launcher-svc", namespace))
     with pytest.raises(RunNotFound):
-        session.record()
-        session.record()
+        store.record()
+        store.record()
 
 
 def test_a_delete_outlasts_a_restart(proxy, proxied, api, namespace, launcher):
@@ -138,24 +138,24 @@ def test_stop_frees_what_a_hung_watch_never_showed(proxy, proxied, api, namespac
     assert launched and not live_pods(api, namespace)
 
 
-def test_a_node_that_is_back_costs_no_replica(proxy, session, sandbox, api, namespace, launcher):
+def test_a_node_that_is_back_costs_no_replica(proxy, store, sandbox, api, namespace, launcher):
     run = launcher.submit(service(), on_event=quiet)
     node = live_pods(api, namespace, role="decode")[0]["spec"]["nodeName"]
     sandbox.lose_node(node)
     proxy.fault_for = hanging("nodes")
-    before = session.record().launch
+    before = store.record().state
     sandbox.restore_node(node)
     run.wait(on_event=quiet, require_all=True)
-    assert one_turn(session).replicas == before.replicas
+    assert one_step(store).replicas == before.replicas
 
 
-def test_a_finding_that_no_longer_holds_ends_no_run(session, sandbox, api, namespace, launcher):
+def test_a_finding_that_no_longer_holds_ends_no_run(store, sandbox, api, namespace, launcher):
     sandbox.configure(pull=math.inf)
     with contextlib.suppress(ZeroDivisionError):
         launcher.submit(service(), on_event=lambda e: e.status.phase == "Starting" and 1 / 0)
     subjects = tuple(map(ref_of, live_pods(api, namespace)))
     stale = Finding("claim-template-stale", "", "", False, subjects=subjects)
-    assert one_turn(session, [stale]).outcome is None
+    assert one_step(store, [stale]).outcome is None
 
 
 def test_a_hung_watch_does_not_make_wait_report_a_deleted_job(

@@ -8,7 +8,7 @@ import pytest
 from launcher.importers.manifest import Manifest
 from launcher.loading.yamlfile import parse_documents, read_documents
 from launcher.plan.choices import Choices
-from launcher.plan.roles import shapes_of
+from launcher.plan.revision import compile_workload
 
 OWN = Path(__file__).parent / "manifests"
 UPSTREAM = Path(__file__).resolve().parents[3] / "shared" / "manifests"
@@ -64,7 +64,7 @@ def with_value(data, path, value):
 
 def size(workload):
     """Pods and GPUs in all."""
-    shapes = shapes_of(workload, Choices()).values()
+    shapes = compile_workload(workload, Choices()).roles.values()
     return sum(s.replicas * s.pods for s in shapes), sum(
         s.replicas * s.replica_gpus for s in shapes
     )

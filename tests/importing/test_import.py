@@ -8,7 +8,7 @@ from launcher.importers import import_manifest, to_python, to_yaml
 from launcher.importers.convert import convert
 from launcher.loading.load import load
 from launcher.plan.choices import Choices
-from launcher.plan.roles import shapes_of
+from launcher.plan.revision import compile_workload
 from launcher.spec.pods import Secret, Volume
 from tests.importing.samples import (
     IMPORTABLE,
@@ -139,7 +139,7 @@ def test_dynamo():
 def test_the_leader_keeps_its_own_pod_and_nothing_of_the_workers():
     service = import_manifest(OWN / "lws.yaml").workload
     assert (service.exclusive, service.port, size(service)) == ("everyone", 9000, (6, 24))
-    leader, worker = shapes_of(service, Choices())["decode"].pod_specs
+    leader, worker = compile_workload(service, Choices()).roles["decode"].pod_specs
     [main] = leader["containers"]
     assert main["command"] == ["serve", "--nodes=$(LAUNCHER_NUM_NODES)", "--port", "9000"]
     assert main["env"] == [{"name": "MODE", "value": "lead"}]

@@ -63,7 +63,7 @@ def verdict(workload, *memory, node_gpus=4):
     survey = replace(survey, snapshot=replace(survey.snapshot, nodes=survey.snapshot.nodes | nodes))
     launch, _ = prepare(workload, "s", survey)
     try:
-        return " ".join(check_model(workload, launch, survey))
+        return " ".join(check_model(launch, survey))
     except Refused as refusal:
         assert {finding.code for finding in refusal.findings} == {"model-mismatch"}
         return f"refused: {' '.join(map(str, refusal.findings))}"
