@@ -15,6 +15,7 @@ from e2e.runs import example, live_pods, quiet, racks_of, uids
 from e2e.sandbox.test_execution import needs_namespaces
 from e2e.support import FULL, ROOT, repeats, wait_until
 from launcher.kube import kinds
+from launcher.placement import hardware
 from launcher.sandbox import dynamo
 
 pytestmark = needs_namespaces
@@ -131,7 +132,7 @@ def test_requests_stay_in_a_rack_and_outlive_a_decode_and_a_frontend(
 
 
 def test_control_the_first_rendering_crosses_racks(racks, launcher, api, namespace, monkeypatch):
-    monkeypatch.setattr(reading, "RENDERING", 1)
+    monkeypatch.setattr(hardware, "RENDERING", 1)
     with launcher.submit(SERVICE, require_all=True, on_event=quiet).forward() as url:
         traffic = Traffic(url, api, namespace).find(4).warm_up()
         # Prefill and decode each take turns, and requests that come singly keep the two in step.

@@ -59,7 +59,7 @@ class LogLine:
         return asdict(self)
 
     def __str__(self) -> str:
-        from launcher.display.text import printable
+        from launcher.text import printable
 
         again = f" attempt {self.attempt}" if self.attempt else ""
         return printable(f"[{self.role}-{self.replica} rank {self.rank}{again}] {self.text}")

@@ -8,10 +8,10 @@ import pytest
 from launcher.display import progress, show, to_html, to_text
 from launcher.display.pages import page_of
 from launcher.display.terminal import draw_brief
-from launcher.display.text import duration, shorten
 from launcher.findings import Evidence
 from launcher.logs import LogLine
 from launcher.status import Diagnosis, Event, Phase, Rack, Tray
+from launcher.text import duration, shorten
 from tests.views import FINDING, every_view, gang, status
 
 EVERY_STATE = ("ready", "starting", "scheduled", "gated", "parked")

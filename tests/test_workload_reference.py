@@ -8,7 +8,7 @@ import pytest
 
 from launcher.argo.packing import MAX_PACKED_BYTES
 from launcher.loading import textfile, yamlfile
-from launcher.plan.choices import Choices
+from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.revision import compile_workload
 from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
@@ -64,7 +64,7 @@ def test_each_field_is_listed_with_its_default_and_choices(model):
 
 def test_the_env_is_what_pods_get():
     launch = RunState(
-        "team", "j", compile_workload(Training(name="j", image="i", nodes=2), Choices())
+        "team", "j", compile_workload(Training(name="j", image="i", nodes=2), Choices(RENDERING))
     )
     launch.sync_replicas()
     segment = launch.replicas["trainer-0"]

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 from launcher.errors import LauncherError
-from launcher.loading.textfile import printable
 from launcher.status import Status
+from launcher.text import printable_line
 
 OUTPUTS = ("run", "phase", "endpoint", "diagnosis")
 _MAX_TEXT = 2000
@@ -57,4 +57,4 @@ def summary(error: LauncherError) -> str:
 
 def inert(text: str) -> str:
     """One line with no tag in it: Argo scans an output again wherever it is substituted."""
-    return re.sub(r"\{(?=\{)", "{ ", printable(" ".join(text.split())))[:_MAX_TEXT]
+    return re.sub(r"\{(?=\{)", "{ ", printable_line(" ".join(text.split())))[:_MAX_TEXT]

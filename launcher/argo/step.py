@@ -20,9 +20,9 @@ from launcher.client import Launcher
 from launcher.cluster.api import Api
 from launcher.display import progress
 from launcher.errors import LauncherError
-from launcher.loading.textfile import printable
 from launcher.spec.workloads import Training
 from launcher.status import Event, Phase
+from launcher.text import printable_line
 
 SIGNALLED = 143
 
@@ -51,7 +51,7 @@ def _step(body: Callable[..., None]) -> click.Command:
         except LauncherError as error:
             log = error.findings[0].log if error.findings else ()
             for line in (*f"error: {error}".splitlines(), *log):
-                click.echo(printable(line), err=True)
+                click.echo(printable_line(line), err=True)
             if termination_log:
                 with contextlib.suppress(OSError):
                     termination_log.write_text(summary(error), "utf-8")

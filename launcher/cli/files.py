@@ -68,7 +68,7 @@ def import_(file: str, image: str | None, form: str) -> None:
     """
     from launcher.importers import import_manifest, to_python, to_yaml
     from launcher.spec.document import to_document
-    from launcher.words import count
+    from launcher.text import count
 
     imported = import_manifest(file, image=image)
     if form == "json":

@@ -37,7 +37,7 @@ def record(value: Any) -> None:
 
 
 def say(message: str) -> None:
-    from launcher.display.text import printable
+    from launcher.text import printable
 
     click.echo(printable(message), err=True)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @contextmanager
 def temporary_sandbox(workload: AnyWorkload) -> Iterator[Launcher]:
     from launcher.client import Launcher
-    from launcher.words import count
+    from launcher.text import count
 
     if given := options.connection():
         raise InvalidInput(f"--sandbox brings its own cluster; leave out --{next(iter(given))}.")

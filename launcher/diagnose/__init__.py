@@ -17,9 +17,9 @@ from launcher.diagnose import (
     unknown,
     volumes,
 )
+from launcher.diagnose.phrases import tidied
 from launcher.diagnose.room import explain_room
 from launcher.diagnose.scene import Scene
-from launcher.diagnose.words import tidied
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import event_evidence, merged, quote
 from launcher.diagnose.scene import Scene, created, first_seen, grouped, is_launched, last_seen
-from launcher.diagnose.words import event_evidence, merged, quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, name_of, ref_of
 from launcher.kube.pods import is_finished
 from launcher.kube.resources import format_quantity, parse_amounts, parse_quantity
-from launcher.words import count
+from launcher.text import count
 
 QUOTA_REFUSAL = re.compile(
     r"exceeded quota: ([^,]{1,253}), requested: (\S{1,999}), "

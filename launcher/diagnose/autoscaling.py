@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from launcher.diagnose.capacity import PASSING_BARS, Capacity
+from launcher.diagnose.phrases import event_evidence, quote
 from launcher.diagnose.scene import last_seen, verdict
-from launcher.diagnose.words import event_evidence, quote
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting, labels_of, name_of
 from launcher.kube.pods import is_finished, node_of
 from launcher.kube.snapshot import Snapshot
-from launcher.words import count
+from launcher.text import count
 
 Meaning = Literal["claims", "mismatch", "limit", "out-of-stock", "backoff", "coming"]
 REFUSALS: tuple[Meaning, ...] = ("claims", "mismatch", "limit")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import event_evidence, refs, who
 from launcher.diagnose.scene import Scene, grouped
-from launcher.diagnose.words import event_evidence, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launcher.diagnose.images import image_of, wrong_architecture
+from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, grouped, is_launched, last_seen, owner_of, scheduled_at
-from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import JOB, Obj
 from launcher.kube.objects import condition, dig, holds, is_deleting, labels_of, parse_time, ref_of
 from launcher.kube.pods import container_statuses, is_ready, node_of, phase_of
-from launcher.words import count
+from launcher.text import count
 
 _MISSING = re.compile(r'\b(secret|configmap) "([^"]{1,253})" not found')
 _MISSING_KEY = re.compile(r"couldn't find key (\S{1,253}) in (Secret|ConfigMap) \S*?/(\S{1,253})")

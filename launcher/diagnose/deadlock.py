@@ -9,7 +9,7 @@ from launcher.diagnose.room import Need
 from launcher.diagnose.scene import Scene, is_launched, owner_of
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
-from launcher.words import count
+from launcher.text import count
 
 # Their pods are of use one by one.
 _NOT_GANGS = ("ReplicaSet/", "DaemonSet/")

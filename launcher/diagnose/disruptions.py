@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.capacity import maintenance_of
+from launcher.diagnose.phrases import MOST_EVIDENCE, duration, quote, refs, who
 from launcher.diagnose.scene import Scene, grouped, owner_of
-from launcher.diagnose.words import MOST_EVIDENCE, duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, is_deleting, parse_time, ref_of
 from launcher.kube.pods import node_of, phase_of
-from launcher.words import count, some
+from launcher.text import count, some
 
 _STUCK_AFTER = 300.0
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from launcher.diagnose.claims import by_template, template_of
+from launcher.diagnose.phrases import MOST_EVIDENCE, duration, refs
 from launcher.diagnose.scene import (
     Scene,
     created,
@@ -15,13 +16,12 @@ from launcher.diagnose.scene import (
     scheduled_at,
     started_at,
 )
-from launcher.diagnose.words import MOST_EVIDENCE, duration, refs
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting, labels_of, name_of, parse_time, ref_of
 from launcher.kube.pods import gates_of, node_of
-from launcher.words import count, some
+from launcher.text import count, some
 
 _MOST_NODES_IN_A_RACK = 18
 _HELD_AFTER = 30.0

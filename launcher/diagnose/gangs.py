@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from launcher.diagnose import mismatch
 from launcher.diagnose.capacity import Capacity, seats
+from launcher.diagnose.phrases import quote, refs, who
 from launcher.diagnose.scene import Scene, grouped, owner_of, verdict
-from launcher.diagnose.words import quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, is_deleting, name_of, ref_of
 from launcher.kube.pods import gates_of, node_of
 from launcher.kube.resources import pod_requests
-from launcher.words import count
+from launcher.text import count
 
 SETTLES_WITHIN = 10.0
 """How long a gang's objects may take to appear, and its scheduler to notice them."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import duration, refs, who
 from launcher.diagnose.scene import Scene, grouped
-from launcher.diagnose.words import duration, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.objects import ref_of
 from launcher.kube.pods import gates_of
-from launcher.words import some
+from launcher.text import some
 
 _JUST_MADE = 2.0
 # Their owners hold pods as a matter of course, and have modules of their own in stacks/.

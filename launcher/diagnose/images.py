@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
-from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, ref_of
 from launcher.kube.pods import container_statuses, node_of
-from launcher.words import count
+from launcher.text import count
 
 _RETRIED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from launcher.diagnose.capacity import PASSING_BARS, Bar, Offer, requests_of
-from launcher.diagnose.words import MOST_EVIDENCE
+from launcher.diagnose.phrases import MOST_EVIDENCE
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import meets, required_node_terms
 from launcher.kube.resources import format_quantity
-from launcher.words import count, some
+from launcher.text import count, some
 
 _ARCH = "kubernetes.io/arch"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from launcher.diagnose.admission import refusal
+from launcher.diagnose.phrases import duration, quote, refs, who
 from launcher.diagnose.scene import Scene, grouped, last_seen, verdict
-from launcher.diagnose.words import duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_deleting, ref_of

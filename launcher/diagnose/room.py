@@ -17,13 +17,13 @@ from launcher.diagnose.capacity import (
     requests_of,
     seats,
 )
+from launcher.diagnose.phrases import MOST_EVIDENCE, WAIT_OR_SHRINK
 from launcher.diagnose.scene import grouped
-from launcher.diagnose.words import MOST_EVIDENCE, WAIT_OR_SHRINK
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.resources import GPU, ONE, format_quantity
 from launcher.kube.snapshot import Snapshot
-from launcher.words import count, some
+from launcher.text import count, some
 
 
 @dataclass(frozen=True)

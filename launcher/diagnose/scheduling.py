@@ -9,9 +9,9 @@ from itertools import chain
 from launcher.diagnose import mismatch, verdicts, volumes
 from launcher.diagnose.capacity import Capacity, Offer
 from launcher.diagnose.deadlock import deadlock
+from launcher.diagnose.phrases import duration, quote, refs, who
 from launcher.diagnose.room import Need, shortage
 from launcher.diagnose.scene import Scene, grouped, is_launched, owner_of, scheduled_at, verdict
-from launcher.diagnose.words import duration, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj

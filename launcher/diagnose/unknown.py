@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, grouped, has_begun, last_seen, scheduled_at
-from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import VOLUME_CLAIM, Obj
 from launcher.kube.objects import condition, dig, is_deleting, ref_of

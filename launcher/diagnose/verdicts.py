@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from launcher.diagnose.words import WAIT_OR_SHRINK, quote
+from launcher.diagnose.phrases import WAIT_OR_SHRINK, quote
 from launcher.findings import Finding
 from launcher.kube.nodes import Taint
-from launcher.words import count
+from launcher.text import count
 
 _TALLY = re.compile(r"(?:: |, )(\d{1,9}) ([^,]{1,400})")
 _TAINT = re.compile(r"untolerated taint \{([^:}]{1,320})")

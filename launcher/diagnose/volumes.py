@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.phrases import duration, event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, first_seen, verdict
-from launcher.diagnose.words import duration, event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, name_of, ref_of
 from launcher.kube.pods import node_of
-from launcher.words import some
+from launcher.text import some
 
 _JUST_MADE = 2.0
 _SURE_AFTER = 30.0

@@ -19,9 +19,8 @@ from launcher.display.pages import (
     tone_of,
     tone_of_findings,
 )
-from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
-from launcher.words import count
+from launcher.text import count, duration, printable, shorten
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Tray

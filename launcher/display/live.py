@@ -17,7 +17,7 @@ from rich.text import Text
 from launcher.display import terminal
 from launcher.display.html import to_html
 from launcher.display.pages import page_of, warnings_in
-from launcher.display.text import duration, printable
+from launcher.text import duration, printable
 
 if TYPE_CHECKING:
     from launcher.status import Event, Status

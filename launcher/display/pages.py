@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from launcher.display.text import duration, shorten
 from launcher.findings import WARNING, Finding
-from launcher.words import count, some
+from launcher.text import count, duration, shorten, some
 
 if TYPE_CHECKING:
     from launcher.inspect import Checkup

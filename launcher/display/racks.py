@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from launcher.display.text import natural
-from launcher.words import count
+from launcher.text import count, natural
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Tray

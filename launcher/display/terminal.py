@@ -22,9 +22,8 @@ from launcher.display.pages import (
     tone_of,
     tone_of_findings,
 )
-from launcher.display.text import duration, printable, shorten
 from launcher.findings import Finding
-from launcher.words import count, some
+from launcher.text import count, duration, printable, shorten, some
 
 if TYPE_CHECKING:
     from launcher.status import Rack, Status

@@ -24,7 +24,7 @@ from launcher.render.engines import DISCOVERY_KINDS
 from launcher.spec.workloads import Timing
 from launcher.state.run import Outcome, RunState
 from launcher.status import Status
-from launcher.words import some
+from launcher.text import some
 
 
 def stop(store: RunStore, on_event: OnEvent, outcome: Outcome = "Stopped") -> Status:

@@ -20,7 +20,7 @@ from launcher.reconcile.reconciler import Mode
 from launcher.spec.values import parse_duration
 from launcher.state.run import BASE, RunState
 from launcher.status import Phase, Status
-from launcher.words import some
+from launcher.text import some
 
 Timeout = float | str | None
 

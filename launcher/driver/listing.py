@@ -10,7 +10,6 @@ from functools import partial
 
 from launcher.cluster.api import Api
 from launcher.cluster.detect import if_allowed
-from launcher.display.text import printable
 from launcher.driver.lease import holder_of
 from launcher.driver.record import opened
 from launcher.errors import LauncherError
@@ -24,6 +23,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.reconcile.report import status_of
 from launcher.reconcile.unattended import look
 from launcher.status import Status
+from launcher.text import printable
 
 
 def list_runs(api: Api, namespace: str) -> list[Status]:

@@ -29,7 +29,7 @@ from launcher.render import names, objects
 from launcher.render.stack import Ranks
 from launcher.spec.pods import Secret, Volume
 from launcher.state.run import BASE, RunState
-from launcher.words import some
+from launcher.text import some
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"

@@ -25,8 +25,9 @@ from launcher.importers.waits import Census, cycle_findings, gang_findings
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
-from launcher.loading.textfile import FilePath, printable
+from launcher.loading.textfile import FilePath
 from launcher.spec.base import suggest
+from launcher.text import printable_line
 
 _RACK_LABEL = re.compile("clique|(?<![a-z])rack|nvl|subblock|hostname")
 _WIDER_THAN_A_RACK = re.compile(r"zone|region|datacenter|(?<!sub)block")
@@ -57,7 +58,7 @@ def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> li
         *(f for pair in groups for f in _loose(census, *pair, rack_nodes, node_gpus)),
         *(f for pair in groups for f in _channels(census, *pair, node_gpus)),
     ]
-    shown = (replace(f, cause=printable(f.cause), fix=printable(f.fix)) for f in findings)
+    shown = (replace(f, cause=printable_line(f.cause), fix=printable_line(f.fix)) for f in findings)
     return list(dict.fromkeys(shown))
 
 

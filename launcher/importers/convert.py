@@ -16,9 +16,10 @@ from launcher.importers.settings import Fields, checked
 from launcher.importers.source import Dropped
 from launcher.kube.labels import digest
 from launcher.loading.spelling import ROLES
-from launcher.loading.textfile import FilePath, printable
+from launcher.loading.textfile import FilePath
 from launcher.spec.values import MAX_NAME, MAX_PREFIX
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
+from launcher.text import printable_line
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def convert(manifest: Manifest, *, image: str | None = None) -> Imported:
         workload,
         " and ".join(layout.top.source.ref for layout in layouts),
         tuple(dropped for source in manifest.sources for dropped in source.dropped()),
-        tuple(dict.fromkeys(printable(note) for layout in layouts for note in layout.notes)),
+        tuple(dict.fromkeys(printable_line(note) for layout in layouts for note in layout.notes)),
     )
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from launcher.errors import InvalidInput, Refused
 from launcher.findings import Evidence
 from launcher.kube.resources import parse_quantity
-from launcher.loading.textfile import printable
 from launcher.spec.values import MAX_DEPTH
+from launcher.text import printable_line
 
 Steps = tuple[str | int, ...]
 
@@ -39,7 +39,7 @@ class Dropped:
 
     def __str__(self) -> str:
         what = f"{self.object} {_dotted(self.path)}".rstrip()
-        return printable(f"line {self.line}, {what}: {self.reason}")
+        return printable_line(f"line {self.line}, {what}: {self.reason}")
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ class Source:
         metadata = self.data.get("metadata")
         names = metadata if isinstance(metadata, dict) else {}
         name = names.get("name") or names.get("generateName")
-        return printable(f"{self.data['kind']}/{name if isinstance(name, str) else ''}"[:320])
+        return printable_line(f"{self.data['kind']}/{name if isinstance(name, str) else ''}"[:320])
 
     def dropped(self) -> list[Dropped]:
         opened = {path[:n] for path in self.taken | self.reasons.keys() for n in range(len(path))}
@@ -214,15 +214,15 @@ class Node:
         return f"{self.source.file}:{self.source.line_of(self.path)}"
 
     def evidence(self, detail: str) -> Evidence:
-        return Evidence(self.place, printable(detail))
+        return Evidence(self.place, printable_line(detail))
 
     def invalid(self, problem: str) -> InvalidInput:
         what = _dotted(self.path) or self.source.ref
-        return InvalidInput(printable(f"{self.place}: {what} {problem}."))
+        return InvalidInput(printable_line(f"{self.place}: {what} {problem}."))
 
     def unmodelled(self, shape: str, fix: str) -> Refused:
         cause = f"{self.place}: {self.source.ref} has {shape}, which launcher does not model."
-        return Refused(printable(f"{cause} {fix}"), code="unsupported-shape")
+        return Refused(printable_line(f"{cause} {fix}"), code="unsupported-shape")
 
 
 def _dotted(path: Steps) -> str:

@@ -12,10 +12,10 @@ from typing import Any
 
 from launcher.importers.convert import Imported
 from launcher.loading.spelling import ROLES
-from launcher.loading.textfile import printable
 from launcher.loading.yamlwriter import dump_documents
 from launcher.spec.document import to_document
 from launcher.spec.workloads import AnyWorkload
+from launcher.text import printable_line
 
 _WIDTH = 100
 _INDENT = "    "
@@ -68,7 +68,7 @@ def _summary(imported: Imported) -> list[str]:
             what = f"{dropped.object} {what}".rstrip()
         lines.setdefault((what, dropped.reason), []).append(dropped.line)
     return [
-        printable(f"{what} (line {', '.join(map(str, dict.fromkeys(numbers)))}): {reason}")
+        printable_line(f"{what} (line {', '.join(map(str, dict.fromkeys(numbers)))}): {reason}")
         for (what, reason), numbers in lines.items()
     ]
 

@@ -17,7 +17,7 @@ from launcher.kube.labels import CLIQUE
 from launcher.placement.fit import NodeInfo, node_infos
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.status import Rack, Tray
-from launcher.words import count, some
+from launcher.text import count, some
 
 _OLDEST = (1, 34)
 

@@ -11,8 +11,8 @@ from launcher.cluster.api import Api, path_of
 from launcher.cluster.failures import ApiError
 from launcher.diagnose import diagnose
 from launcher.diagnose.containers import last_exit
+from launcher.diagnose.phrases import quote
 from launcher.diagnose.scene import created, has_begun
-from launcher.diagnose.words import quote
 from launcher.findings import Evidence, Finding
 from launcher.inspect.family import Family, find_family
 from launcher.inspect.gather import gather
@@ -24,7 +24,7 @@ from launcher.kube.objects import dig, is_deleting, name_of, ref_of
 from launcher.kube.pods import gates_of, is_finished, is_ready, node_of, phase_of
 from launcher.kube.snapshot import Snapshot
 from launcher.status import Diagnosis
-from launcher.words import count, some
+from launcher.text import count, some
 
 _ENDED_BY_ITSELF = ("crash-loop", "out-of-memory", "container-failed")
 _DONE = ("Complete", "Completed", "Succeeded")

@@ -11,11 +11,12 @@ from launcher.errors import InvalidInput
 from launcher.loading.overrides import Override
 from launcher.loading.pyfile import run_file
 from launcher.loading.spelling import FieldPath, as_fields
-from launcher.loading.textfile import STDIN, FilePath, printable, source_name
+from launcher.loading.textfile import STDIN, FilePath, source_name
 from launcher.loading.yamlfile import Document, read_documents
 from launcher.spec.base import Problem
 from launcher.spec.document import API_VERSION, KINDS, DocumentError, from_document, to_document
 from launcher.spec.workloads import AnyWorkload, Training
+from launcher.text import printable_line
 
 
 def load(path: FilePath, overrides: Iterable[str] = ()) -> AnyWorkload:
@@ -64,7 +65,7 @@ def _pick(documents: list[Document], source: str, name: str | None) -> Document:
         return documents[0]
     if name is not None and names.count(name) == 1:
         return documents[names.index(name)]
-    listed = printable(", ".join(names[:10])[:400])
+    listed = printable_line(", ".join(names[:10])[:400])
     if name is None:
         problem = f"{documents[1].where()}: this is a second workload"
     else:
@@ -84,7 +85,7 @@ def _require_ours(document: Document) -> None:
     if version and kind and not ours:
         file = STDIN if document.source == source_name(STDIN) else document.source
         raise InvalidInput(
-            printable(
+            printable_line(
                 f"{document.where(['kind'])}: this is a Kubernetes {kind[:60]}, not a workload "
                 f"file. `launcher import {file}` converts manifests."
             )
@@ -115,7 +116,7 @@ def _validated(
         culprit = next((c for c in reversed(changes) if c.touches(problem.path)), changes[-1])
         exact = culprit.path == tuple(map(str, problem.path))
         message = f"{culprit.place}: {problem.message if exact else problem}"
-    raise InvalidInput(printable(message))
+    raise InvalidInput(printable_line(message))
 
 
 def _problem_in(fields: dict[str, Any]) -> Problem | None:

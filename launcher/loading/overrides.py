@@ -9,10 +9,10 @@ from typing import Any
 
 from launcher.errors import InvalidInput
 from launcher.loading.spelling import TEXT_MAPS, FieldPath, as_value, field_of
-from launcher.loading.textfile import printable
 from launcher.loading.yamlfile import Node, parse_documents, resolve
 from launcher.spec.template import literal
 from launcher.spec.values import MAX_DEPTH
+from launcher.text import printable_line
 
 _NAMES = ("name", "generate_name")
 
@@ -36,14 +36,14 @@ class Override:
                 path.append(step)
         if not equals or not all(path) or len(path) > MAX_DEPTH:
             raise InvalidInput(
-                f"--set {printable(target[:80])}: expected FIELD=VALUE, such as decode.replicas=2."
+                f"--set {printable_line(target[:80])}: expected FIELD=VALUE, such as decode.replicas=2."
             )
         return cls(tuple(step.replace("\\.", ".") for step in path), text, verbatim)
 
     @property
     def place(self) -> str:
         """Without the value, which may be private."""
-        return printable(f"--set {'.'.join(self.path)[:120]}")
+        return printable_line(f"--set {'.'.join(self.path)[:120]}")
 
     def touches(self, path: FieldPath) -> bool:
         """Whether it sets `path`, something inside it, or something around it."""

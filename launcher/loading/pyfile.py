@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from launcher.errors import InvalidInput, LauncherError
-from launcher.loading.textfile import decode, printable, read_bytes, source_name
+from launcher.loading.textfile import decode, read_bytes, source_name
 from launcher.spec.base import suggest
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
+from launcher.text import printable_line
 
 MODULE_NAME = "__workload__"
 
@@ -50,7 +51,7 @@ def _execute(file: str, source: str) -> ModuleType:
         path = os.path.abspath(os.path.expanduser(file))
         code = compile(text, path, "exec", dont_inherit=True)
     except SyntaxError as error:
-        raise InvalidInput(printable(f"{source}:{error.lineno or 1}: {error.msg}.")) from None
+        raise InvalidInput(printable_line(f"{source}:{error.lineno or 1}: {error.msg}.")) from None
     except (ValueError, RecursionError, MemoryError):
         raise InvalidInput(f"{source}: Python cannot parse this file.") from None
     # Shipping reads a function's source from here; with no time stamp the entry is never dropped.
@@ -64,7 +65,7 @@ def _execute(file: str, source: str) -> ModuleType:
         lines = [
             n for f, n in traceback.walk_tb(error.__traceback__) if f.f_globals is vars(module)
         ]
-        raise InvalidInput(printable(f"{source}:{lines[-1]}: {_describe(error)}")) from None
+        raise InvalidInput(printable_line(f"{source}:{lines[-1]}: {_describe(error)}")) from None
     return module
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 
 from launcher.errors import InvalidInput
+from launcher.text import printable_line
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 STDIN = "-"
@@ -23,13 +24,8 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def printable(text: str) -> str:
-    """`text` with whatever a terminal would act on spelt out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def source_name(path: FilePath) -> str:
-    return "stdin" if os.fspath(path) == STDIN else printable(os.fspath(path))
+    return "stdin" if os.fspath(path) == STDIN else printable_line(os.fspath(path))
 
 
 def read_bytes(path: FilePath) -> bytes:

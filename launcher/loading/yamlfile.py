@@ -20,10 +20,10 @@ from launcher.loading.textfile import (
     MAX_FILE_BYTES,
     FilePath,
     decode,
-    printable,
     read_bytes,
     source_name,
 )
+from launcher.text import printable_line
 
 MAX_NESTING = 64
 MAX_VALUES = 200_000
@@ -126,7 +126,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
         for pattern, advice in _SLIPS:
             if re.match(pattern, lines[number - 1]):
                 line, fix = number, advice
-    return InvalidInput(f"{source}:{line}: not valid YAML: {printable(problem)}. {fix}")
+    return InvalidInput(f"{source}:{line}: not valid YAML: {printable_line(problem)}. {fix}")
 
 
 def _events(text: str, source: str) -> Iterator[tuple[int, yaml.Event]]:
@@ -274,7 +274,7 @@ class _Builder:
             raise self._error(line, f"the tag {shown} is not supported; quote text with a `!`.")
 
     def _error(self, line: int, message: str) -> InvalidInput:
-        return InvalidInput(f"{self.source}:{line}: {printable(message)}")
+        return InvalidInput(f"{self.source}:{line}: {printable_line(message)}")
 
 
 def resolve(text: str) -> Any:

@@ -8,7 +8,6 @@ from functools import cache
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
-from launcher.loading.textfile import printable
 from launcher.model import source
 from launcher.model.advice import ways_out
 from launcher.model.agreement import disagreements
@@ -23,6 +22,7 @@ from launcher.render.pods import pod_template
 from launcher.render.stack import Ranks
 from launcher.spec.template import main_container
 from launcher.state.run import RunState
+from launcher.text import printable_line
 
 _GPU_MEMORY = "nvidia.com/gpu.memory"  # in MiB, set by GPU Feature Discovery
 _OFF = "model_check=False turns this check off."
@@ -49,7 +49,7 @@ def check_model(state: RunState, cluster: ClusterInfo) -> tuple[str, ...]:
     outcomes = list(dict.fromkeys(_outcomes(state, cluster, read)))
     if refusals := [outcome for outcome in outcomes if isinstance(outcome, Finding)]:
         raise Refused(findings=refusals)
-    return tuple(printable(str(note)) for note in outcomes)
+    return tuple(printable_line(str(note)) for note in outcomes)
 
 
 def _outcomes(
@@ -143,4 +143,4 @@ def _listed(problems: list[Problem]) -> str:
 
 
 def _refusal(cause: str, fix: str) -> Finding:
-    return Finding("model-mismatch", printable(cause), f"{fix} {_OFF}", False)
+    return Finding("model-mismatch", printable_line(cause), f"{fix} {_OFF}", False)

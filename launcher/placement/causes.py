@@ -8,7 +8,7 @@ from launcher.placement.pool import RackPool, need_of
 from launcher.plan.roles import RolePlan
 from launcher.spec.base import suggest
 from launcher.state.run import RunState
-from launcher.words import count, some
+from launcher.text import count, some
 
 
 def unknown_racks(state: RunState, seen: set[str]) -> tuple[str, str] | None:

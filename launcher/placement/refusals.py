@@ -14,7 +14,7 @@ from launcher.placement.fit import emptied
 from launcher.placement.pool import RackPool, need_of
 from launcher.plan.roles import RolePlan
 from launcher.state.run import BASE, Replica, RunState
-from launcher.words import count
+from launcher.text import count
 
 
 def best_pool(state: RunState, snapshot: Snapshot) -> RackPool:

@@ -20,7 +20,7 @@ from launcher.spec.base import suggest
 from launcher.spec.document import from_document, to_document
 from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import BASE, Gang, Replica, RunState
-from launcher.words import some
+from launcher.text import some
 
 _MISSING = object()
 

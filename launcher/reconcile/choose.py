@@ -16,7 +16,7 @@ from launcher.plan.revision import compile_workload
 from launcher.render import engines
 from launcher.render.stack import Component, Runtime, Scheduler
 from launcher.spec.workloads import AnyWorkload
-from launcher.words import some
+from launcher.text import some
 
 
 def choose_stack(workload: AnyWorkload, choices: Choices, cluster: ClusterInfo) -> Choices:

@@ -26,7 +26,7 @@ from launcher.reconcile.pod_index import broken_labels, is_overdue
 from launcher.reconcile.volumes import unbound_volume
 from launcher.render.placement import CHANNEL, placed
 from launcher.state.run import BASE, Replica, RunState
-from launcher.words import count, some
+from launcher.text import count, some
 
 
 def explain(ctx: Context) -> list[Finding]:

@@ -8,7 +8,7 @@ from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, holds, is_deleting, name_of, ref_of
 from launcher.kube.pods import container_statuses, node_of
-from launcher.words import some
+from launcher.text import some
 
 _LOG_LINES = 20
 

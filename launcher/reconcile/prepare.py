@@ -22,7 +22,7 @@ from launcher.reconcile.choose import choose_stack
 from launcher.reconcile.preview import Preview
 from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import RunState
-from launcher.words import some
+from launcher.text import some
 
 
 def prepare(workload: AnyWorkload, name: str, cluster: ClusterInfo) -> tuple[RunState, Preview]:

@@ -22,7 +22,7 @@ from launcher.render.pods import command_words
 from launcher.render.traffic import traffic_notes
 from launcher.state.run import BASE, RunState
 from launcher.status import Plan, Tray
-from launcher.words import count, some
+from launcher.text import count, some
 
 
 @contextlib.contextmanager

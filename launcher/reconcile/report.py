@@ -26,7 +26,7 @@ from launcher.status import (
     Status,
     Tray,
 )
-from launcher.words import some
+from launcher.text import some
 
 # A gang is as far along as its slowest replica.
 _PROGRESS: tuple[State, ...] = (

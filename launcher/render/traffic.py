@@ -15,7 +15,7 @@ from launcher.render.engines.transfer import (
     transport_env,
 )
 from launcher.state.run import RunState
-from launcher.words import some
+from launcher.text import some
 
 
 def traffic_notes(state: RunState) -> tuple[str, ...]:

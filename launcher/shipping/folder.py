@@ -12,7 +12,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec, Pattern
 
 from launcher.errors import InvalidInput
-from launcher.loading.textfile import decode, printable, read_bytes
+from launcher.loading.textfile import decode, read_bytes
+from launcher.text import printable_line
 
 MAX_FILES = 10_000
 MAX_FOLDER_BYTES = 32 * 1024 * 1024
@@ -48,7 +49,7 @@ class Folder:
 def read_folder(workdir: str) -> Folder:
     root = Path(os.path.realpath(os.path.expanduser(workdir)))
     if not os.path.isdir(root):
-        raise InvalidInput(printable(f"workdir: {root} is not a folder."))
+        raise InvalidInput(printable_line(f"workdir: {root} is not a folder."))
     try:
         sizes: dict[str, int] = {}
         for path in _walk(root, _inherited_rules(root)):
@@ -60,7 +61,7 @@ def read_folder(workdir: str) -> Folder:
         return Folder(root, {name: _entry(root, root / name) for name in sizes})
     except OSError as error:
         raise InvalidInput(
-            printable(f"workdir: cannot read {error.filename}: {error.strerror}. ")
+            printable_line(f"workdir: cannot read {error.filename}: {error.strerror}. ")
             + "List it in .gitignore to leave it out."
         ) from None
 
@@ -69,12 +70,12 @@ def largest(sizes: Mapping[str, int]) -> str:
     """` The largest files are ...`, or nothing."""
     names = sorted(sizes, key=lambda name: (-sizes[name], name))[:5]
     listed = ", ".join(f"{name} ({-(-sizes[name] // 1024):,} KiB)" for name in names)
-    return printable(f" The largest are {listed}.") if names else ""
+    return printable_line(f" The largest are {listed}.") if names else ""
 
 
 def _over_limit(root: Path, limit: str, sizes: Mapping[str, int]) -> InvalidInput:
     return InvalidInput(
-        f"workdir: {printable(str(root))} holds more than {limit}.{largest(sizes)} "
+        f"workdir: {printable_line(str(root))} holds more than {limit}.{largest(sizes)} "
         "List what the job does not need in .gitignore, or name a smaller folder."
     )
 
@@ -100,7 +101,7 @@ def _entry(root: Path, path: Path) -> Entry:
     target = Path(os.path.realpath(path))
     if not target.is_relative_to(root):
         raise InvalidInput(
-            printable(f"workdir: {path.relative_to(root)} links outside the folder. ")
+            printable_line(f"workdir: {path.relative_to(root)} links outside the folder. ")
             + "Copy it in, or list it in .gitignore."
         )
     return Entry(link=os.path.relpath(target, path.parent))
@@ -121,7 +122,7 @@ def _read_rules(folder: Path, name: str) -> _Rules:
     path = folder / name
     if not os.path.isfile(path):
         return []
-    return _parse_rules(folder, decode(read_bytes(path), printable(str(path))).split("\n"))
+    return _parse_rules(folder, decode(read_bytes(path), printable_line(str(path))).split("\n"))
 
 
 def _parse_rules(folder: Path, lines: Sequence[str]) -> _Rules:

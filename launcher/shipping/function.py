@@ -12,12 +12,12 @@ from typing import Any
 
 from launcher.errors import InvalidInput
 from launcher.loading.pyfile import MODULE_NAME
-from launcher.loading.textfile import printable
 from launcher.shipping.definitions import Definition, find_definition, has_lazy_annotations
 from launcher.shipping.expressions import Expressions, Unshippable
 from launcher.shipping.folder import Folder
 from launcher.shipping.modules import Modules, public_name, submodules
 from launcher.shipping.notebook import injected, stand_in
+from launcher.text import printable_line
 
 _HEADER = """\
 import os as _os, signal as _signal, sys as _sys
@@ -68,7 +68,7 @@ def _check_call(function: Callable[..., Any], name: str, arguments: Mapping[str,
         inspect.signature(function, follow_wrapped=False).bind(**arguments)
     except TypeError as error:
         raise InvalidInput(
-            printable(f"args: {name} cannot be called with them: {error}.")
+            printable_line(f"args: {name} cannot be called with them: {error}.")
         ) from None
     except ValueError:
         pass  # a built-in with no signature
@@ -207,4 +207,4 @@ class _Script:
 
     def _refusal(self, reason: str) -> InvalidInput:
         trail = " → ".join(self._trail[1:] if self._trail[0] == "function" else self._trail)
-        return InvalidInput(printable(f"Cannot ship {trail or 'the function'}: {reason}"))
+        return InvalidInput(printable_line(f"Cannot ship {trail or 'the function'}: {reason}"))

@@ -11,9 +11,9 @@ from launcher.importers.layout import Layout
 from launcher.importers.manifest import Manifest, take_identity
 from launcher.importers.readers import dynamo, grove, jobs, kubeflow, lws
 from launcher.importers.source import Node
-from launcher.loading.textfile import printable
 from launcher.spec.base import suggest
 from launcher.spec.document import API_VERSION
+from launcher.text import printable_line
 
 _READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] = {
     "DynamoGraphDeployment": (("nvidia.com/v1alpha1", "nvidia.com/v1beta1"), dynamo.read),
@@ -41,7 +41,7 @@ def read_layouts(manifest: Manifest) -> list[Layout]:
             take_identity(source.root, *versions)
             layouts.append(read(source.root, manifest))
     if not layouts:
-        raise InvalidInput(printable(f"{manifest.file}: {_nothing_to_read(manifest)}"))
+        raise InvalidInput(printable_line(f"{manifest.file}: {_nothing_to_read(manifest)}"))
     return layouts
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from launcher.diagnose.words import quote
+from launcher.diagnose.phrases import quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj

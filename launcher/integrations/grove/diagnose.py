@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from launcher.diagnose import operators
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.phrases import duration, refs, who
 from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
-from launcher.diagnose.words import duration, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
@@ -25,7 +25,7 @@ from launcher.kube.operators import (
 )
 from launcher.kube.pods import gates_of, is_ready, node_of
 from launcher.kube.snapshot import Snapshot
-from launcher.words import count
+from launcher.text import count
 
 KINDS = (POD_CLIQUE_SET, SCALING_GROUP, POD_CLIQUE, POD_GANG)
 

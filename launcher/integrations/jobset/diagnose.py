@@ -8,8 +8,8 @@ from launcher.diagnose import operators
 from launcher.diagnose.admission import job_failed
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.phrases import refs
 from launcher.diagnose.scene import Scene, grouped, is_launched
-from launcher.diagnose.words import refs
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
+from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, verdict
-from launcher.diagnose.words import event_evidence, quote, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube.gangs import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
 from launcher.kube.snapshot import Snapshot
-from launcher.words import some
+from launcher.text import some
 
 KINDS = (KAI_GROUP, KAI_QUEUE)
 

@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass, replace
 
 from launcher.diagnose import gangs
+from launcher.diagnose.phrases import quote
 from launcher.diagnose.room import explain_room
-from launcher.diagnose.words import quote
 from launcher.findings import Evidence, Finding
 from launcher.kube.gangs import kueue_kinds
 from launcher.kube.kinds import Obj

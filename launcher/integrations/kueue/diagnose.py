@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
+from launcher.diagnose.phrases import duration, event_evidence, quote, refs
 from launcher.diagnose.scene import Scene, created, grouped, last_seen, owner_of
-from launcher.diagnose.words import duration, event_evidence, quote, refs
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kueue.admission import LOCAL_QUEUES, Entry, not_admitted
 from launcher.kube.gangs import KUEUE, kueue_kinds

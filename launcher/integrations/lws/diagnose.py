@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 
 from launcher.diagnose import operators
+from launcher.diagnose.phrases import duration, event_evidence, refs, who
 from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
-from launcher.diagnose.words import duration, event_evidence, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj

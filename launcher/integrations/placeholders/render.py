@@ -12,8 +12,8 @@ from launcher.diagnose.autoscaling import (
     explain,
     is_unplaced,
 )
+from launcher.diagnose.phrases import quote
 from launcher.diagnose.scene import first_seen
-from launcher.diagnose.words import quote
 from launcher.findings import Evidence, Finding
 from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
 from launcher.integrations.karpenter import diagnose as karpenter

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
+from launcher.diagnose.phrases import duration, event_evidence, refs, who
 from launcher.diagnose.scene import Scene, is_launched, scheduled_at, verdict
-from launcher.diagnose.words import duration, event_evidence, refs, who
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.gangs import VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
@@ -14,7 +14,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
 from launcher.kube.resources import format_quantity, parse_amounts
 from launcher.kube.snapshot import Snapshot
-from launcher.words import some
+from launcher.text import some
 
 KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 

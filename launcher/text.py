@@ -1,17 +1,34 @@
-"""Making names, times and other people's text fit to be shown."""
+"""Names, counts, times and other people's text, as messages show them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Control characters, overrides of writing direction, and halves of characters.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """`a, b, c and 5 more`."""
+    listed = list(dict.fromkeys(names))
+    if len(listed) > most:
+        return f"{', '.join(listed[:most])} and {len(listed) - most} more"
+    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+
+
 def printable(text: str) -> str:
     """The text with whatever a terminal would act on spelt out, as in `\\x1b[2J`."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_line(text: str) -> str:
+    """The same for a name or a path, in which line breaks and invisible characters show too."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def duration(seconds: float) -> str:
