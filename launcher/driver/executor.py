@@ -56,7 +56,7 @@ class Executor:
 
     @property
     def refusals(self) -> list[Finding]:
-        """A quota that refuses our own create leaves no event, so only the writer knows of it."""
+        """A quota that refuses our own create leaves no event, so only the executor knows of it."""
         return list(self._over_quota.copy().values())[:1]
 
     @property

@@ -44,7 +44,7 @@ class Cleared:
 
 
 def preflight(api: Api, assigned: RunState, replaced: RunState | None = None) -> Cleared:
-    """Raises Refused with every problem found. `assigned` is a preview's launch."""
+    """Raises Refused with every problem found. `assigned` is a preview's state."""
     state, attempt = assigned.copy(), next_attempt(replaced) if replaced else 0
     state.put(*(replace(gang, attempt=attempt) for gang in assigned.gangs.values()))
     for replica in assigned.replicas.values():

@@ -48,7 +48,7 @@ def create(api: Api, state: RunState, owner: Obj | None) -> Record | None:
 
 
 def write(api: Api, record: Record, state: RunState) -> Record | None:
-    """Replace `record`'s launch; None if someone else has changed the record since it was read."""
+    """Replace `record`'s state; None if someone else has changed the record since it was read."""
     patch = encode(state, with_workload=state.revision is not record.state.revision)
     patch["metadata"] = {
         "resourceVersion": str(record.version),

@@ -45,7 +45,7 @@ def start(
     old = record.state
     if changed := difference(old.revision.workload, as_stored(workload)):
         refuse(None if replacing else changed)
-    # A launch that gave up for want of capacity is worth another go, as its exit code said.
+    # A run that gave up for want of capacity is worth another go, as its exit code said.
     transient = old.outcome == "Failed" and any(f.waiting_helps for f in old.findings[:1])
     if changed or transient or (replacing and old.outcome):
         begin_again(store, workload, submitted=True)

@@ -62,7 +62,7 @@ class RunStore:
         return self._record
 
     def last_seen(self) -> RunState:
-        """The launch as this process last read or wrote it."""
+        """The state as this process last read or wrote it."""
         return (self._record or self.record()).state
 
     def forget(self) -> None:

@@ -1,4 +1,4 @@
-"""Finding seats for the replicas that wait: quota, then room, then the autoscaler."""
+"""Finding racks for the replicas that wait: quota, then room, then the autoscaler."""
 
 from __future__ import annotations
 
@@ -63,7 +63,9 @@ def _waiting(ctx: Context) -> list[Replica]:
     if BASE not in eligible and not state.gangs[BASE].served:
         return []
     if state.choices.barrier and not state.gangs[BASE].served:
-        eligible = batches.contenders(state, math.inf)  # a domain that is made has no seat to spare
+        eligible = batches.contenders(
+            state, math.inf
+        )  # a domain that is made cannot take in more nodes
     return [replica for replica in waiting if replica.gang in eligible]
 
 

@@ -20,7 +20,7 @@ def is_stopped(state: RunState) -> bool:
 
 
 def contenders(state: RunState, now: float) -> set[str]:
-    """The gangs that may be given a seat or a start now."""
+    """The gangs that may be given a rack or a start now."""
     stopped = is_stopped(state)
     return {
         gang.name
@@ -31,7 +31,7 @@ def contenders(state: RunState, now: float) -> set[str]:
 
 
 def hand_out(state: RunState, now: float) -> None:
-    """Give free slots to seated scaled gangs, in order. A barrier domain's are one batch."""
+    """Give free slots to assigned scaled gangs, in order. A barrier domain's are one batch."""
     most, eligible = state.policy.max_starting, contenders(state, now)
     holders = [gang for gang in state.gangs.values() if gang.slot]
     starting, alone = len(holders), any(gang.probation for gang in holders)

@@ -61,7 +61,7 @@ def next_revision(old: RunState, new: RunState) -> RunState:
         new,
         replicas={},
         gangs={},
-        # Trying again after a failure keeps its place among the launches that wait.
+        # Trying again after a failure keeps its place among the runs that wait.
         submitted=old.submitted if old.outcome == "Failed" else new.submitted,
         counter=old.counter,
         first_attempt=next_attempt(old),
@@ -88,7 +88,7 @@ def retried(state: RunState, gangs: Sequence[str]) -> RunState:
 
 
 def scaled(state: RunState, counts: Mapping[str, int], snapshot: Snapshot) -> RunState:
-    """The launch with replicas added or removed at the end of each role."""
+    """The run with replicas added or removed at the end of each role."""
     if not state.policy.scalable:
         _cannot(f"{state.name} is a training job, whose size is fixed.")
     if state.outcome:

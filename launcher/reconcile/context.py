@@ -1,4 +1,4 @@
-"""One turn of deciding: the launch being changed, and all that it is judged by."""
+"""What the steps of one reconcile share: the state that they change, and what they go by."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from launcher.render.stack import Stack
 from launcher.state.run import Replica, RunState
 
 _INTENT_SECONDS = 60
-"""For how long another launch's gated or held-up pods count as coming. Its driver may be dead."""
+"""For how long another run's gated or held-up pods count as coming. Its driver may be dead."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class Context:
         grace = self.state.policy.timing.gang_grace
         if self.now < max(replica.since for replica in replicas) + grace:
             return False
-        each = [self.pod_index.of(replica) for replica in replicas]
-        created = (parse_time(p["metadata"]["creationTimestamp"]) for t in each for p in t.pods)
+        pod_sets = [self.pod_index.of(replica) for replica in replicas]
+        created = (parse_time(p["metadata"]["creationTimestamp"]) for t in pod_sets for p in t.pods)
         # Timestamps are rounded down to the second.
-        return self.now >= max(0.0, *(t.last_bound for t in each), *created) + 1 + grace
+        return self.now >= max(0.0, *(t.last_bound for t in pod_sets), *created) + 1 + grace
 
     def is_senior(self, rival: PodInfo) -> bool:
-        """Whether another launch goes first: by priority, then by its first submit."""
+        """Whether another run goes first: by priority, then by its first submit."""
         state = self.state
         ours = (
             -state.priority,
@@ -64,7 +64,7 @@ class Context:
         return (-rival.priority, rival.submitted or 0.0, rival.namespace, rival.owner) < ours
 
     def is_coming(self, rival: PodInfo) -> bool:
-        """Whether another launch's unbound pod is about to take a node."""
+        """Whether another run's unbound pod is about to take a node."""
         if rival.deleting or rival.queued:
             return False
         return not (rival.gated or rival.held_up) or self.now < rival.created + _INTENT_SECONDS
@@ -96,7 +96,7 @@ class Context:
         expect: Callable[[PodInfo], bool],
         racks: Collection[str | None] | None = None,
     ) -> RackPool:
-        """What is free once our leftovers have gone and `reserved` replicas have their nodes."""
+        """What is free once our stale pods have gone and `reserved` replicas have their nodes."""
         state, pod_index = self.state, self.pod_index
         stuck = [pod for pod in pod_index.stale(state) if is_overdue(pod, state, self.now)]
         pool = RackPool.of(
@@ -111,7 +111,7 @@ class Context:
         return pool.reserve(self.state, [r for r in replicas if unbound[r.name] > 0], unbound)
 
     def budget(self) -> Budget:
-        """The quota left once our leftovers have gone and seated replicas have their pods."""
+        """The quota left once our stale pods have gone and assigned replicas have their pods."""
         budget = Budget(self.state, self.snapshot, self.pod_index.stale(self.state))
         assigned = (r for r in self.state.replicas.values() if r.assignment)
         budget.spend(replica for replica in assigned if not self.pod_index.of(replica).pods)

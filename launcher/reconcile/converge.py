@@ -1,4 +1,4 @@
-"""The writes that make the cluster match a launch. Pure; doing any of them twice is harmless."""
+"""The writes that make the cluster match the state. Pure; doing one twice is harmless."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from launcher.state.run import Replica, RunState
 def observe(
     state: RunState, snapshot: Snapshot, findings: Sequence[Finding], now: float
 ) -> Context:
-    """The launch with what has happened to it noted, and nothing started. `state` is unchanged."""
+    """A copy of `state` with what has happened to it noted, and nothing started."""
     ctx = Context(
         state.copy(), snapshot, stack_for(state.choices), PodIndex(state, snapshot), findings, now
     )

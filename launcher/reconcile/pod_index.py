@@ -1,4 +1,4 @@
-"""The roll call: which pods belong to which replica, and how far they have come."""
+"""Which pods belong to which replica, and how far they have come."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class PodIndex:
             self._count(self._by_replica[key], pod, role.in_rack, joined.get(domain))
 
     def of(self, replica: Replica) -> ReplicaPods:
-        """Empty for an attempt that began after the roll was called."""
+        """Empty for an attempt that began after the index was built."""
         found = self._by_replica.get((replica.name, replica.attempt)) if replica.has_pods else None
         return found or ReplicaPods(self._state.role_of(replica).pods)
 

@@ -1,4 +1,4 @@
-"""From a workload and a survey to a launch that can work, or a refusal. Pure."""
+"""From a workload and a cluster to a run that can work, or a refusal. Pure."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from launcher.text import some
 
 
 def prepare(workload: AnyWorkload, name: str, cluster: ClusterInfo) -> tuple[RunState, Preview]:
-    """The launch with no seats yet, and the same launch seated on paper."""
+    """The run with no racks yet, and the same run placed on paper."""
     snapshot = cluster.snapshot
     provisioner = _provisioner(workload, cluster)
     choices = read_fleet(workload, cluster, can_grow=provisioner != "none")

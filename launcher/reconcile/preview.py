@@ -1,4 +1,4 @@
-"""A launch seated on paper: what `plan` shows and `render` prints."""
+"""A run placed on paper: what `plan` shows and `render` prints."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _uncollected() -> Iterator[None]:
 
 
 class Preview:
-    """Seated in the racks that are free now or, failing that, in those that could be."""
+    """Placed in the racks that are free now or, failing that, in those that could be."""
 
     @_uncollected()
     def __init__(self, state: RunState, snapshot: Snapshot) -> None:

@@ -121,7 +121,7 @@ def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> Non
     cohort = [*members, *barrier_mates(state, members)]
     holding = any(ctx.pod_index.of(replica).bound for replica in cohort)
     short = any(replica.stage == "gated" for replica in members)
-    # With nothing held, waiting costs nothing, unless our own pin keeps it from another rack.
+    # With no node held, waiting costs nothing, unless our own pin keeps it from another rack.
     pods = (pod for replica in members for pod in ctx.pod_index.of(replica).pods)
     in_line = ctx.stack.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
     if holding or short or (ctx.pins and not (in_line and _has_room(ctx, members))):
@@ -139,7 +139,7 @@ def _has_room(ctx: Context, members: Sequence[Replica]) -> bool:
 
 
 def _must_yield(ctx: Context, members: Sequence[Replica]) -> bool:
-    """Whether a launch that is in sight wants the same nodes or quota, and goes first."""
+    """Whether a run that is in sight wants the same nodes or quota, and goes first."""
     state = ctx.state
     rivals = list(filter(ctx.is_coming, ctx.snapshot.unbound))
     if any(replica.stage == "gated" for replica in members):
@@ -182,13 +182,13 @@ def _pause(ctx: Context, name: str, why: Finding, rack: str | None) -> None:
 
 
 def _gave_back(ctx: Context, name: str, members: Sequence[Replica]) -> Finding:
-    each = [ctx.pod_index.of(replica) for replica in members]
-    refs = {ref_of(pod) for replica_pods in each for pod in replica_pods.pods}
+    pod_sets = [ctx.pod_index.of(replica) for replica in members]
+    refs = {ref_of(pod) for replica_pods in pod_sets for pod in replica_pods.pods}
     cause = next((f for f in ctx.findings if refs & set(f.subjects)), None)
     cause = cause or next(iter(ctx.findings), None)
     return Finding(
         "gang-gave-back",
-        f"Gang {name} had {sum(t.bound for t in each)} of {sum(t.expected for t in each)} "
+        f"Gang {name} had {sum(t.bound for t in pod_sets)} of {sum(t.expected for t in pod_sets)} "
         f"pods placed after {ctx.state.policy.timing.gang_grace:g} s, and gave its nodes back."
         + (f" {cause.cause}" if cause else ""),
         cause.fix if cause else "It is tried again after a pause.",

@@ -1,4 +1,4 @@
-"""From seat to gated pods to release. Room is checked again at each step."""
+"""From an assigned rack to gated pods to release. Room is checked again at each step."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from launcher.reconcile.resets import barrier_mates, give_back, unassign
 from launcher.state.run import BASE, Replica, Stage
 
 _COURTESY_SECONDS = 5
-"""How long a senior launch lets a junior one withdraw its gated pods, so they never collide."""
+"""How long an older run lets a newer one withdraw its gated pods, so they never collide."""
 
 
 def release(ctx: Context) -> None:
@@ -56,9 +56,9 @@ def _start_base(ctx: Context) -> None:
                 give_back(state, batch, ctx.now)
         elif _is_clear(ctx)(batch):
             # A queue makes pods only on admission, so there is nothing to hold and count.
-            held = ctx.stack.runtime.gates(state) and not ctx.stack.scheduler.queues
-            _move(ctx, batch, "gated" if held else "released")
-            if held and not gang.served:
+            gated = ctx.stack.runtime.gates(state) and not ctx.stack.scheduler.queues
+            _move(ctx, batch, "gated" if gated else "released")
+            if gated and not gang.served:
                 _move(ctx, _followers(ctx, batch, mates), "gated")
 
 
@@ -81,22 +81,22 @@ def _followers(ctx: Context, base: Sequence[Replica], mates: list[Replica]) -> l
 
 def _release_base(ctx: Context) -> None:
     state = ctx.state
-    held = [replica for replica in _base(ctx) if replica.stage == "gated"]
-    mates = [r for r in barrier_mates(state, held) if r.stage == "gated" and r.gang != BASE]
-    batch = held + mates
+    gated = [replica for replica in _base(ctx) if replica.stage == "gated"]
+    mates = [r for r in barrier_mates(state, gated) if r.stage == "gated" and r.gang != BASE]
+    batch = gated + mates
     # No pod takes a node until admission and quota have let all of them exist.
-    if not held or any((t := ctx.pod_index.of(r)).present < t.expected for r in batch):
+    if not gated or any((t := ctx.pod_index.of(r)).present < t.expected for r in batch):
         return
 
     def insists(rival: PodInfo) -> bool:
         return ctx.is_coming(rival) and (not rival.gated or ctx.is_senior(rival))
 
     if _fits(ctx, batch, ctx.is_coming):
-        _move(ctx, held, "released")
+        _move(ctx, gated, "released")
     elif not _fits(ctx, batch, insists):
-        give_back(state, held, ctx.now)
-    elif ctx.now >= max(replica.since for replica in held) + _COURTESY_SECONDS:
-        _move(ctx, held, "released")
+        give_back(state, gated, ctx.now)
+    elif ctx.now >= max(replica.since for replica in gated) + _COURTESY_SECONDS:
+        _move(ctx, gated, "released")
 
 
 def _release_scaled(ctx: Context) -> None:
@@ -124,7 +124,7 @@ def _release_scaled(ctx: Context) -> None:
 
 
 def _make_way(ctx: Context, base: Sequence[Replica]) -> bool:
-    """Unseat as few scaled gangs as make room for `base`, and none that has served."""
+    """Unassign as few scaled gangs as make room for `base`, and none that has served."""
     state = ctx.state
     racks = {replica.assignment.rack for replica in base if replica.assignment}
     candidates = [

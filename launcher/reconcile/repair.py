@@ -45,7 +45,7 @@ def _has_crashed(ctx: Context, replica: Replica) -> bool:
 
 
 def move(ctx: Context, stalled: list[Replica]) -> None:
-    """Unseat one of these that its rack cannot hold, if that stops nothing and there is room."""
+    """Unassign one of these that its rack cannot hold, if that stops nothing and there is room."""
     state = ctx.state
     idle = [replica for replica in state.replicas.values() if not _serves(ctx, replica)]
     names = {replica.name for replica in idle}

@@ -1,4 +1,4 @@
-"""A launch as the views that callers get."""
+"""A run as the views that callers get."""
 
 from __future__ import annotations
 
@@ -86,18 +86,18 @@ def gang_statuses(ctx: Context, state: State | None = None) -> tuple[GangStatus,
     """`state` overrides every replica's, for a plan."""
     gangs = []
     for name, members in ctx.state.members().items():
-        each = [ctx.pod_index.of(replica) for replica in members]
+        pod_sets = [ctx.pod_index.of(replica) for replica in members]
         replicas = tuple(
             _replica_status(ctx, replica, replica_pods, state)
-            for replica, replica_pods in zip(members, each, strict=True)
+            for replica, replica_pods in zip(members, pod_sets, strict=True)
         )
         gangs.append(
             GangStatus(
                 name=name,
                 state=min((replica.state for replica in replicas), key=_PROGRESS.index),
-                pods=sum(replica_pods.expected for replica_pods in each),
-                scheduled=sum(replica_pods.bound for replica_pods in each),
-                ready=sum(replica_pods.ready for replica_pods in each),
+                pods=sum(replica_pods.expected for replica_pods in pod_sets),
+                scheduled=sum(replica_pods.bound for replica_pods in pod_sets),
+                ready=sum(replica_pods.ready for replica_pods in pod_sets),
                 replicas=replicas,
             )
         )

@@ -1,4 +1,4 @@
-"""Starting replicas again, and ending a run. These change only the launch: pods follow from it."""
+"""Starting replicas again, and ending a run. These change only the state: pods follow from it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _STORED_TEXT = 600
 
 
 def restart(state: RunState, replicas: Iterable[Replica], now: float) -> None:
-    """New pods in the same seats."""
+    """New pods in the same racks and domains."""
     chosen = {replica.name for replica in replicas}
     if stack_for(state.choices).runtime.whole_gangs(state):
         chosen |= _gang_mates(state, chosen)
@@ -22,10 +22,10 @@ def restart(state: RunState, replicas: Iterable[Replica], now: float) -> None:
 
 
 def unassign(state: RunState, replicas: Iterable[Replica], now: float) -> None:
-    """Give up pods and seats, along with whatever cannot do without them.
+    """Give up pods and racks, along with whatever cannot do without them.
 
     A barrier domain's size is fixed, so all its members leave together. If one of them serves
-    it stays, and then the others keep their seats and only lose their pods.
+    it stays, and then the others keep their racks and only lose their pods.
     """
     chosen = {replica.name for replica in replicas}
     whole = stack_for(state.choices).runtime.whole_gangs(state)
@@ -45,7 +45,7 @@ def unassign(state: RunState, replicas: Iterable[Replica], now: float) -> None:
 
 
 def give_back(state: RunState, replicas: Iterable[Replica], now: float) -> None:
-    """Unseat replicas of one gang. If that leaves no base gang, the scaled gangs go too."""
+    """Unassign replicas of one gang. If that leaves no base gang, the scaled gangs go too."""
     leaving = {replica.name: replica for replica in replicas}
     base = [r for r in state.replicas.values() if r.gang == BASE]
     nothing_left = all(r.name in leaving or not r.has_pods for r in base)
@@ -85,7 +85,7 @@ def _gang_mates(state: RunState, chosen: set[str]) -> set[str]:
 
 
 def _inseparable(state: RunState, chosen: set[str], fixed_gangs: bool) -> list[set[str]]:
-    """The sets of replicas that change seats together, among those that touch `chosen`."""
+    """The sets of replicas that change racks together, among those that touch `chosen`."""
     sets: dict[object, set[str]] = {}
     for replica in barrier_mates(state, (state.replicas[name] for name in chosen)):
         sets.setdefault(replica.domain, set()).add(replica.name)

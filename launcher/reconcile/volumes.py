@@ -1,4 +1,4 @@
-"""Which volume claims a launch must wait for."""
+"""Which volume claims a run must wait for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A run's record: one ConfigMap, which holds the workload as submitted and the launch's state."""
+"""A run's record: one ConfigMap, which holds the workload as submitted and the run's state."""
 
 from __future__ import annotations
 

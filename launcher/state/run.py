@@ -1,4 +1,4 @@
-"""A launch: one revision of a run, with where each replica goes and how far it has come.
+"""A run's state: its revision, and where each replica goes and how far it has come.
 
 This is all that a run's record holds. A new field needs a key in `state/wire.py`.
 """
@@ -19,7 +19,7 @@ from launcher.plan.roles import RolePlan
 BASE = "base"
 
 Stage = Literal["waiting", "assigned", "gated", "released"]
-"""waiting: no rack. seated: rack and domain, no pods. held: gated pods. released: free to bind."""
+"""waiting: no rack. assigned: rack and domain. gated: pods that cannot bind. released: they can."""
 
 Outcome = Literal["Succeeded", "Failed", "Stopped", "Deleting"]
 
@@ -115,7 +115,7 @@ class CapacityRequest:
     deadline: float = 0.0
     not_before: float = 0.0
     yielding: bool = False
-    """It is withdrawn until a senior launch has taken its nodes."""
+    """It is withdrawn until a senior run has taken its nodes."""
     spent: bool = False
     """The autoscaler has nothing more to give, and is left alone until `not_before`."""
     why: Finding | None = None
@@ -197,7 +197,7 @@ class RunState:
         return self.counter
 
     def sync_replicas(self) -> None:
-        """Make the replicas and gangs those that the shapes call for, keeping what exists."""
+        """Make the replicas and gangs those that the roles call for, keeping what exists."""
         old_replicas, old_gangs = self.replicas, self.gangs
         self.replicas, self.gangs = {}, {}
         self.put(old_gangs.get(BASE, Gang(BASE, self.first_attempt)))

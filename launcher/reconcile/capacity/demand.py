@@ -22,14 +22,14 @@ class Supply:
     def __init__(self, state: RunState, snapshot: Snapshot) -> None:
         self._state, self._snapshot = state, snapshot
         real = [pod for pod in snapshot.pods if labels.PLACEHOLDER not in labels_of(pod)]
-        self._rooms = node_infos(snapshot, real)
+        self._nodes = node_infos(snapshot, real)
         self._candidates: dict[str, list[Node]] = {}
 
     def candidates(self, role: RolePlan) -> list[Node]:
         """The nodes that are meant for this role, in whatever state."""
         if role.name not in self._candidates:
             need = Need(role.requests, pod_specs=(placement(self._state, role),))
-            nodes = (info.node for info in self._rooms.values())
+            nodes = (info.node for info in self._nodes.values())
             self._candidates[role.name] = [
                 node for node in nodes if (not role.gpus or _is_gpu_node(node)) and need.suits(node)
             ]
@@ -40,7 +40,7 @@ class Supply:
 
     def slots(self, role: RolePlan, node: Node) -> int:
         """How many of the role's stand-ins the node could take."""
-        fit = self._rooms[node.name].space_for(Need(role.requests))
+        fit = self._nodes[node.name].space_for(Need(role.requests))
         return min(fit, 1) if role.claims_channel else fit
 
     def is_equipped(self, role: RolePlan, node: Node) -> bool:
@@ -93,8 +93,8 @@ class Supply:
                 del pods[role.name]  # a frontend that has room
         for roles in pools.values():
             largest = max(roles, key=lambda role: (role.claims_channel, role.gpus))
-            role_names = {role.name: _size(role, largest) for role in roles}
-            sizes = [role_names[replica.role] for replica in wanted if replica.role in role_names]
+            size_of = {role.name: _size(role, largest) for role in roles}
+            sizes = [size_of[replica.role] for replica in wanted if replica.role in size_of]
             pods[largest.name] += self._stranded(largest, sizes, alone=len(pools) == 1)
         return pods
 
@@ -111,7 +111,7 @@ class Supply:
         assigned = []
         pieces = [sum(sizes)] if state.policy.one_rack else sizes
         for size in sorted(pieces, reverse=True):
-            if fits := [rack for rack, info in racks.items() if info >= size]:
+            if fits := [rack for rack, room in racks.items() if room >= size]:
                 racks[min(fits, key=racks.__getitem__)] -= size
                 assigned.append(size)
         if alone and math.isclose(sum(assigned), sum(sizes)):

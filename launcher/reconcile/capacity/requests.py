@@ -19,7 +19,7 @@ from launcher.state.run import BASE, CapacityRequest, Replica, RunState
 
 
 def ask(state: RunState, wanted: Sequence[Replica], snapshot: Snapshot, now: float) -> bool:
-    """Update `launch.capacity` for replicas that have no room. True while nodes may come."""
+    """Update `state.capacity` for replicas that have no room. True while nodes may come."""
     request = state.capacity
     if state.choices.autoscaler not in PROVISIONERS:
         return False
@@ -188,7 +188,7 @@ def _fail(
         fallback = PROVISIONERS[provisioner].fallback
         if not (fallback and why and why.code == "capacity-not-found"):
             return _spend(state, request, why, now)
-        provisioner = fallback  # one last try, on a route that outlasts a backoff and gets a reason
+        provisioner = fallback  # one last try, in a way that outlasts a backoff and gets a reason
     not_before = now + pause(state, "capacity", failures)
     return replace(
         request, provisioner=provisioner, pods={}, setbacks=0, not_before=not_before, why=why

@@ -1,7 +1,7 @@
-"""Other launches that are asking for the same nodes.
+"""Other runs that are asking for the same nodes.
 
 Their placeholders and ours land in each other's racks, and whichever are still pending take the
-nodes that a hand-over frees. So once the senior launch's are all bound, the junior withdraws.
+nodes that a hand-over frees. So once the senior run's are all bound, the junior withdraws.
 """
 
 from __future__ import annotations
