@@ -36,7 +36,8 @@ class Override:
                 path.append(step)
         if not equals or not all(path) or len(path) > MAX_DEPTH:
             raise InvalidInput(
-                f"--set {printable_line(target[:80])}: expected FIELD=VALUE, such as decode.replicas=2."
+                f"--set {printable_line(target[:80])}: expected FIELD=VALUE, "
+                "such as decode.replicas=2."
             )
         return cls(tuple(step.replace("\\.", ".") for step in path), text, verbatim)
 
