@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
 from launcher import Launcher, load
-from launcher.display import show
+from launcher.display.terminal import show
 
 DOCS = Path(__file__).resolve().parent
 EXAMPLE = "examples/deepseek_r1.py"
@@ -18,7 +18,7 @@ with Launcher.sandbox(racks=1, domain_mode="barrier") as launcher:
 
 console = Console(record=True, width=80, file=io.StringIO(), color_system="256")
 console.print(f"[dim]$[/] launcher submit {EXAMPLE} --sandbox\n", highlight=False)
-show(status, console)
+show(status._page(), console)
 svg = console.export_svg(title="launcher", theme=MONOKAI, unique_id="launch")
 # An image may not fetch fonts, so use the reader's own.
 svg = re.sub(r"\s*@font-face {.*?}", "", svg, flags=re.S)

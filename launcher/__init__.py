@@ -18,14 +18,13 @@ if TYPE_CHECKING:
         WaitTimeout,
     )
     from launcher.findings import Finding
-    from launcher.inspect import Checkup
     from launcher.loading.load import load
     from launcher.logs import LogLine
     from launcher.run import Run
     from launcher.spec.fleet import Fleet
     from launcher.spec.pods import Secret, Volume
     from launcher.spec.workloads import Disaggregated, Role, Timing, Training
-    from launcher.status import Diagnosis, Event, Phase, Plan, Status
+    from launcher.status import Checkup, Diagnosis, Event, Phase, Plan, Status
 
 __all__ = [
     "Checkup",
@@ -60,14 +59,13 @@ _HOMES = {
     "client": "Launcher",
     "errors": "ClusterError InvalidInput LauncherError Refused RunFailed RunNotFound WaitTimeout",
     "findings": "Finding",
-    "inspect": "Checkup",
     "logs": "LogLine",
     "run": "Run",
     "spec.fleet": "Fleet",
     "loading.load": "load",
     "spec.pods": "Secret Volume",
     "spec.workloads": "Disaggregated Role Timing Training",
-    "status": "Diagnosis Event Phase Plan Status",
+    "status": "Checkup Diagnosis Event Phase Plan Status",
 }
 
 if not TYPE_CHECKING:

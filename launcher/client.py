@@ -34,7 +34,7 @@ from launcher.spec.workloads import AnyWorkload, require_workload
 from launcher.status import Diagnosis, Phase, Plan, Status
 
 if TYPE_CHECKING:
-    from launcher.inspect import Checkup
+    from launcher.status import Checkup
 
 
 class Launcher:

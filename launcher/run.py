@@ -6,7 +6,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 
-from launcher import display
 from launcher.cluster.api import Api
 from launcher.driver import cleanup, goals, record, start
 from launcher.driver.goals import Goal, Timeout, deadline_after
@@ -15,6 +14,7 @@ from launcher.driver.store import RunStore
 from launcher.errors import LauncherError, RunNotFound
 from launcher.forward import forward
 from launcher.logs import LogLine, read_logs
+from launcher.progress import progress
 from launcher.reconcile import changes
 from launcher.reconcile.unattended import describe
 from launcher.render import names
@@ -23,7 +23,7 @@ from launcher.status import Diagnosis, Event, Phase, Status
 
 
 def showing(on_event: OnEvent | None) -> contextlib.AbstractContextManager[OnEvent]:
-    return display.progress() if on_event is None else contextlib.nullcontext(on_event)
+    return progress() if on_event is None else contextlib.nullcontext(on_event)
 
 
 class Run:

@@ -5,11 +5,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from launcher.display import progress, show, to_html, to_text
-from launcher.display.pages import page_of
-from launcher.display.terminal import draw_brief
+from launcher.display.terminal import draw_brief, show
 from launcher.findings import Evidence
 from launcher.logs import LogLine
+from launcher.progress import progress
 from launcher.status import Diagnosis, Event, Phase, Rack, Tray
 from launcher.text import duration, shorten
 from tests.views import FINDING, every_view, gang, status
@@ -62,12 +61,12 @@ def terminal(monkeypatch):
 @pytest.mark.parametrize(("text", "shown"), HOSTILE, ids=lambda text: ascii(text))
 def test_users_text_stays_text_in_every_view(text, shown):
     for view, harmless in zip(every_view(text), every_view("harmless"), strict=True):
-        page = Parsed(to_html(view))
-        assert page.structure == Parsed(to_html(harmless)).structure
+        page = Parsed(view._repr_html_())
+        assert page.structure == Parsed(harmless._repr_html_()).structure
         assert shown in page.texts
         assert "".join(page.texts).replace("\n", "").isprintable()
-        assert shown in to_text(view)
-        assert to_text(view).replace("\n", "").isprintable()
+        assert shown in str(view)
+        assert str(view).replace("\n", "").isprintable()
     assert str(LogLine("pod", "decode", 0, 3, 0, text=text)) == f"[decode-0 rank 3] {shown}"
 
 
@@ -79,7 +78,7 @@ def test_users_text_stays_text_in_progress(text, shown, capsys):
 
 
 def test_one_rack_reads_without_colour():
-    assert to_text(status(1, ("ready", "starting", "gated"))).splitlines()[:10] == [
+    assert str(status(1, ("ready", "starting", "gated"))).splitlines()[:10] == [
         "deepseek-r1  Starting  14/18 pods ready · 72 GPUs · 33m20s",
         "loading the model",
         "",
@@ -97,22 +96,22 @@ def test_one_rack_reads_without_colour():
 @pytest.mark.parametrize("name", ["rack-{}", "{}f2c9a1e-77b0-4c1d-9e55-0a4be1d3c6f8.32766"])
 def test_any_fleet_fits_80_columns_and_live_progress_fits_the_screen(racks, name):
     view = status(racks, EVERY_STATE, name, findings=(FINDING,), endpoint=None)
-    assert max(map(len, to_text(view).splitlines())) <= 80
-    live = [line.plain for line in draw_brief(page_of(view), 80, 23)]
+    assert max(map(len, str(view).splitlines())) <= 80
+    live = [line.plain for line in draw_brief(view._page(), 80, 23)]
     assert len(live) <= 23
     assert any(FINDING.cause in line for line in live)
 
 
 def test_every_tray_of_64_racks_is_drawn():
     view = status(64)
-    assert to_text(view).count("P" * 6 + "D" * 12) == 64
-    html = to_html(view)
+    assert str(view).count("P" * 6 + "D" * 12) == 64
+    html = view._repr_html_()
     assert all(f'"{tray.node}: ' in html for rack in view.racks for tray in rack.trays)
 
 
 def test_a_large_fleet_shows_the_racks_in_use_and_counts_the_rest():
     idle = [Rack(f"idle-{i}", (Tray("n", "free"),) * 18) for i in range(40)]
-    text = to_text(replace(status(), racks=(*idle, *status().racks)))
+    text = str(replace(status(), racks=(*idle, *status().racks)))
     assert "idle-" not in text
     assert "40 more racks not drawn" in text
 
@@ -120,14 +119,14 @@ def test_a_large_fleet_shows_the_racks_in_use_and_counts_the_rest():
 def test_a_node_with_no_rack_mates_or_very_many_is_drawn():
     for size in (0, 1, 500):
         view = replace(status(), racks=(Rack("pool", (Tray("n", "ready", "decode"),) * size),))
-        assert max(map(len, to_text(view).splitlines()[:6])) <= 80
-        assert "".join(to_text(view).split("\n\n")[1].splitlines()[:-1]).count("D") == size
-        assert to_html(view).count('title="n: ') == size
+        assert max(map(len, str(view).splitlines()[:6])) <= 80
+        assert "".join(str(view).split("\n\n")[1].splitlines()[:-1]).count("D") == size
+        assert view._repr_html_().count('title="n: ') == size
 
 
 def test_live_progress_keeps_a_mark_for_each_of_64_racks_on_a_small_screen():
     view = status(64, EVERY_STATE, findings=(FINDING,))
-    marks = draw_brief(page_of(view), 80, 23)[3].plain
+    marks = draw_brief(view._page(), 80, 23)[3].plain
     assert len(marks) == 64 and set(marks) == set("Pp!")
 
 
@@ -135,12 +134,12 @@ def test_evidence_that_says_the_same_shares_a_row():
     same = [Evidence(f"Pod/p{i}", "back-off") for i in range(12)]
     others = [Evidence(f"Node/n{i}", f"{i} free") for i in range(7)]
     view = Diagnosis("run/r", "default", "", (replace(FINDING, evidence=(*same, *others)),))
-    assert [line[9:] for line in to_text(view).splitlines() if "seen" in line] == [
+    assert [line[9:] for line in str(view).splitlines() if "seen" in line] == [
         "Pod/p0, Pod/p1 and 10 more: back-off",
         *(f"Node/n{i}: {i} free" for i in range(4)),
         "and 3 more",
     ]
-    assert to_html(view).count("back-off") == 1
+    assert view._repr_html_().count("back-off") == 1
 
 
 def test_thousands_of_gangs_are_summed_and_the_parked_are_named():
@@ -148,7 +147,7 @@ def test_thousands_of_gangs_are_summed_and_the_parked_are_named():
     for i in range(1, 4001):
         state = "parked" if i == 77 else "ready"
         gangs.append(gang(f"prefill-{i}", state, ("prefill", i, 1, None)))
-    rows = page_of(status(gangs=tuple(gangs))).gangs
+    rows = status(gangs=tuple(gangs))._page().gangs
     assert [(row.name, row.state) for row in rows] == [
         ("base", "ready"),
         ("3999 × prefill", "ready"),
@@ -158,7 +157,7 @@ def test_thousands_of_gangs_are_summed_and_the_parked_are_named():
 
 def test_the_timeline_stops_once_the_run_has_settled():
     def spans(phase):
-        return {span.activity: span.seconds for span in page_of(status(phase=phase)).timeline}
+        return {span.activity: span.seconds for span in status(phase=phase)._page().timeline}
 
     launch = {"waiting for a rack": 300, "pulling images": 200, "loading the model": 1000}
     assert spans(Phase.RUNNING) == launch
@@ -180,11 +179,11 @@ def test_long_rack_names_keep_the_end_that_tells_them_apart():
 
 def test_a_terminal_gets_colour_unless_no_color_is_set(terminal, monkeypatch):
     screen = terminal("stdout")
-    show(status())
+    show(status()._page())
     assert "\x1b[" in screen.getvalue()
     monkeypatch.setenv("NO_COLOR", "1")
     screen = terminal("stdout")
-    show(status())
+    show(status()._page())
     assert "\x1b" not in screen.getvalue()
 
 

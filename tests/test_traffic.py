@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Role, Training
-from launcher.display import progress, to_html
 from launcher.kube import labels
+from launcher.progress import progress
 from launcher.spec.template import main_container
 from launcher.status import Event
 from tests.test_engines import container, env, launch_of
@@ -179,7 +179,7 @@ def test_the_plan_warns_where_traffic_leaves_nvlink(workload, racks, expected):
 def test_a_warning_is_in_sight_in_every_view_and_said_once_by_submit(capsys):
     view = replace(status(), notes=("Warning: <slow>", "aside"))
     assert "warning  <slow>" in str(view)
-    assert "&lt;slow&gt;" in to_html(view).partition("<details")[0]
+    assert "&lt;slow&gt;" in view._repr_html_().partition("<details")[0]
     with progress() as on_event:
         on_event(Event("", view))
         on_event(Event("", view))

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from launcher.findings import Evidence, Finding
-from launcher.inspect.checkup import Checkup, MissingRight
 from launcher.status import (
+    Checkup,
     Diagnosis,
     Domain,
     GangStatus,
     Milestone,
+    MissingRight,
     Phase,
     Plan,
     Rack,

@@ -18,8 +18,8 @@ from launcher.argo.report import Report, summary
 from launcher.argo.workflow import Workflow
 from launcher.client import Launcher
 from launcher.cluster.api import Api
-from launcher.display import progress
 from launcher.errors import LauncherError
+from launcher.progress import progress
 from launcher.spec.workloads import Training
 from launcher.status import Event, Phase
 from launcher.text import printable_line

@@ -152,13 +152,18 @@ def list_runs(form: str) -> None:
       launcher list -n research
     """
     from launcher.display import terminal
+    from launcher.text import duration
 
     launcher = options.connect()
     runs = launcher.list()
     if form == "json":
         output.data({"runs": [run.to_dict() for run in runs]})
     elif runs:
-        terminal.print_lines(terminal.draw_runs(runs), terminal.new_console())
+        rows = []
+        for run in runs:
+            ready, age = f"{run.ready}/{run.pods}", duration(run.time - run.submitted)
+            rows.append((run.name, run.kind, run.phase, ready, f"{run.gpus}", age))
+        terminal.print_lines(terminal.draw_runs(rows), terminal.new_console())
     else:
         output.say(f"There are no runs in namespace {launcher.namespace}.")
 

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import json
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from launcher.errors import LauncherError
 
 if TYPE_CHECKING:
-    from launcher.display.live import OnEvent
-
-
-class View(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
+    from launcher.progress import OnEvent
+    from launcher.status.view import View
 
 
 def view(shown: View, output: str) -> None:
-    from launcher import display
+    from launcher.display import terminal
 
     if output == "json":
         data(shown.to_dict())
     else:
-        display.show(shown)
+        terminal.show(shown._page())
 
 
 def data(value: Any) -> None:
@@ -43,9 +40,9 @@ def say(message: str) -> None:
 
 
 def progress() -> AbstractContextManager[OnEvent]:
-    from launcher import display
+    from launcher.progress import progress
 
-    return display.progress(keep=False)
+    return progress(keep=False)
 
 
 def error(failure: LauncherError, *, as_json: bool) -> None:

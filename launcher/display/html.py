@@ -6,24 +6,21 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from launcher.display import racks as trays
-from launcher.display.pages import (
+from launcher.display.page import (
     STEPS,
     GangRow,
     Page,
+    Rack,
     Span,
+    Tray,
     evidence_rows,
-    page_of,
     tone_of,
     tone_of_findings,
 )
 from launcher.findings import Finding
 from launcher.text import count, duration, printable, shorten
-
-if TYPE_CHECKING:
-    from launcher.status import Rack, Tray
 
 _MOST_TALL_RACKS = 6
 _MOST_FINDINGS = 20
@@ -34,8 +31,7 @@ class _Html(str):
     """Markup made by `_tag`. Any other string is text, and is escaped."""
 
 
-def to_html(view: object) -> str:
-    page = page_of(view)
+def to_html(page: Page) -> str:
     head = _div(
         "head",
         _tag("b", "", page.title),

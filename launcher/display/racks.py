@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from launcher.display.page import Rack, Tray
 from launcher.text import count, natural
-
-if TYPE_CHECKING:
-    from launcher.status import Rack, Tray
 
 Look = Literal["done", "planned", "coming", "failed", "free", "taken", "out"]
 

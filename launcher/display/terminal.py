@@ -6,27 +6,23 @@ import os
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from launcher.display import racks as trays
-from launcher.display.pages import (
+from launcher.display.page import (
     STEPS,
     GangRow,
     Page,
+    Rack,
     Span,
     evidence_rows,
-    page_of,
     tone_of,
     tone_of_findings,
 )
 from launcher.findings import Finding
 from launcher.text import count, duration, printable, shorten, some
-
-if TYPE_CHECKING:
-    from launcher.status import Rack, Status
 
 _WIDEST = 110
 _MOST_FINDINGS = 8
@@ -54,14 +50,14 @@ def width_of(console: Console) -> int:
     return max(min(console.width, _WIDEST), 40)
 
 
-def to_text(view: object, width: int = 80) -> str:
-    return "\n".join(line.plain.rstrip() for line in draw(page_of(view), width))
+def to_text(page: Page, width: int = 80) -> str:
+    return "\n".join(line.plain.rstrip() for line in draw(page, width))
 
 
-def show(view: object, console: Console | None = None) -> None:
-    """Print a view, in colour on a terminal."""
+def show(page: Page, console: Console | None = None) -> None:
+    """Print a page, in colour on a terminal."""
     console = console or new_console()
-    print_lines(draw(page_of(view), width_of(console)), console)
+    print_lines(draw(page, width_of(console)), console)
 
 
 def show_findings(findings: Sequence[Finding], console: Console) -> None:
@@ -107,11 +103,8 @@ def _warnings(page: Page, width: int) -> list[Text]:
     return [line for w in page.warnings for line in _wrap(w, width, "warning  ", _TONES["warn"])]
 
 
-def draw_runs(runs: Sequence[Status]) -> list[Text]:
-    rows = [("NAME", "KIND", "PHASE", "READY", "GPUS", "AGE")]
-    for run in runs:
-        age = duration(run.time - run.submitted)
-        rows.append((run.name, run.kind, run.phase, f"{run.ready}/{run.pods}", f"{run.gpus}", age))
+def draw_runs(runs: Sequence[Sequence[str]]) -> list[Text]:
+    rows = [("NAME", "KIND", "PHASE", "READY", "GPUS", "AGE"), *runs]
     widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:

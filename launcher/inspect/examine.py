@@ -9,14 +9,13 @@ from launcher.cluster.api import Api
 from launcher.diagnose.capacity import maintenance_of
 from launcher.diagnose.scene import grouped
 from launcher.driver.discover import discover
-from launcher.inspect.checkup import Checkup
 from launcher.inspect.rights import missing_rights
 from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.labels import CLIQUE
 from launcher.placement.fit import NodeInfo, node_infos
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.status import Rack, Tray
+from launcher.status import Checkup, Rack, Tray
 from launcher.text import count, some
 
 _OLDEST = (1, 34)

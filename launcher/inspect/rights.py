@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from launcher.cluster.api import Api
-from launcher.inspect.checkup import MissingRight
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind
 from launcher.render.stack import Component
+from launcher.status import MissingRight
 
 _WATCH = ("list", "watch")
 _MAKE = ("get", *_WATCH, "create", "delete")

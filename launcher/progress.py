@@ -8,21 +8,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 from launcher.display import terminal
-from launcher.display.html import to_html
-from launcher.display.pages import page_of, warnings_in
+from launcher.display.page import warnings_in
+from launcher.status import Event, Status
 from launcher.text import duration, printable
 
-if TYPE_CHECKING:
-    from launcher.status import Event, Status
-
-OnEvent = Callable[["Event"], None]
+OnEvent = Callable[[Event], None]
 
 _FRAMES_PER_SECOND = 4
 _NOTEBOOK_PAUSE = 0.5
@@ -97,7 +94,7 @@ def _in_place(console: Console, keep: bool) -> Iterator[OnEvent]:
         if latest is None:
             return Text("Looking at the cluster…", "dim")
         status, seen = latest
-        page = page_of(replace(status, time=status.time + time.monotonic() - seen))
+        page = replace(status, time=status.time + time.monotonic() - seen)._page()
         lines = terminal.draw_brief(page, terminal.width_of(console), console.height - 1)
         return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 
@@ -113,12 +110,12 @@ def _in_place(console: Console, keep: bool) -> Iterator[OnEvent]:
             yield on_event
     except BaseException:
         if latest:  # The error carries the findings.
-            page = replace(page_of(latest[0]), findings=())
+            page = replace(latest[0]._page(), findings=())
             lines = terminal.draw_brief(page, terminal.width_of(console), console.height)
             terminal.print_lines([*lines, Text()], console)
         raise
     if latest and keep:
-        terminal.show(latest[0], console)
+        terminal.show(latest[0]._page(), console)
 
 
 @contextmanager
@@ -134,7 +131,7 @@ def _in_cell(output: Any) -> Iterator[OnEvent]:
 
     def draw() -> None:
         if status := latest:
-            views = {"text/html": to_html(status), "text/plain": terminal.to_text(status)}
+            views = {"text/html": status._repr_html_(), "text/plain": str(status)}
             output.update(views, raw=True)
 
     def keep_drawing() -> None:

@@ -1,0 +1,25 @@
+"""What launcher tells its callers. All that it prints, JSON included, is made from these."""
+
+from launcher.display.page import Rack, State, Tray
+from launcher.status.checkup import Checkup, MissingRight
+from launcher.status.diagnosis import Diagnosis
+from launcher.status.gangs import Domain, GangStatus, ReplicaStatus
+from launcher.status.plan import Plan
+from launcher.status.run import Event, Milestone, Phase, Status
+
+__all__ = [
+    "Checkup",
+    "Diagnosis",
+    "Domain",
+    "Event",
+    "GangStatus",
+    "Milestone",
+    "MissingRight",
+    "Phase",
+    "Plan",
+    "Rack",
+    "ReplicaStatus",
+    "State",
+    "Status",
+    "Tray",
+]
