@@ -7,7 +7,15 @@ import pytest
 from launcher.diagnose import diagnose, explain_room
 from launcher.diagnose.verdicts import tallies
 from launcher.integrations import RULES
-from launcher.kube import kinds, labels, operators
+from launcher.integrations.grove.kinds import (
+    GROVE_BASE_GANG,
+    GROVE_GANG,
+    GROVE_GATE,
+    POD_CLIQUE,
+    POD_GANG,
+)
+from launcher.integrations.lws.kinds import LWS
+from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node, Taint
 from launcher.kube.objects import format_time, merge
 from launcher.kube.pods import PodInfo
@@ -150,16 +158,14 @@ def test_a_frontends_crashes_count_once_the_model_has_loaded(role, loaded, expec
 
 @pytest.mark.parametrize(("pulled", "waiting_helps"), [(None, True), (310, True), (200, False)])
 def test_a_group_is_made_again_in_vain_only_once_all_its_images_are_there(pulled, waiting_helps):
-    lws = operators.LWS.new("model", metadata={"uid": "model"}, status={"replicas": 1})
+    lws = LWS.new("model", metadata={"uid": "model"}, status={"replicas": 1})
     events = [
         event("model", "RecreateGroup", "group 0", 0, 300, count=6, kind="LeaderWorkerSet"),
         event("model-0-1", "Pulled", ""),
         event("model-0", "Pulling", ""),
         *([event("model-0", "Pulled", "", pulled, pulled)] if pulled else []),
     ]
-    assert found(320, events=events, objects={operators.LWS: [lws]}) == [
-        ("crash-loop", waiting_helps)
-    ]
+    assert found(320, events=events, objects={LWS: [lws]}) == [("crash-loop", waiting_helps)]
 
 
 def test_a_failure_that_a_later_pod_has_made_good_is_history():
@@ -246,11 +252,11 @@ def in_grove(now, own_labels, gangs=("base", "more"), events=()):
     """A base gang whose daemon is not ready yet, and a gated pod that claims the same domain."""
     objects = domain([], [1], changed=0)
     objects[kinds.COMPUTE_DOMAIN][0]["spec"]["numNodes"] = 2
-    objects[operators.POD_GANG] = [operators.POD_GANG.new(name) for name in gangs]
-    objects[operators.POD_CLIQUE] = [operators.POD_CLIQUE.new("c", metadata={"uid": "c"}, spec={})]
-    base = pod("p1", spec=CLAIM, metadata={"labels": {operators.GROVE_GANG: "base", **own_labels}})
-    marks = {operators.GROVE_GANG: "more", operators.GROVE_BASE_GANG: "base", **own_labels}
-    gated = CLAIM | {"schedulingGates": [{"name": operators.GROVE_GATE}]}
+    objects[POD_GANG] = [POD_GANG.new(name) for name in gangs]
+    objects[POD_CLIQUE] = [POD_CLIQUE.new("c", metadata={"uid": "c"}, spec={})]
+    base = pod("p1", spec=CLAIM, metadata={"labels": {GROVE_GANG: "base", **own_labels}})
+    marks = {GROVE_GANG: "more", GROVE_BASE_GANG: "base", **own_labels}
+    gated = CLAIM | {"schedulingGates": [{"name": GROVE_GATE}]}
     held = pod("p2", node=None, spec=gated, metadata={"labels": marks})
     return found(now, base, held, events=events, objects=objects)
 
@@ -302,10 +308,10 @@ def test_a_refusal_is_final_only_if_it_cannot_be_a_passing_one(message, last, ex
 
 
 def test_an_operators_refusal_is_over_once_its_pods_exist():
-    group = operators.LWS.new("serve", metadata={"uid": "serve"}, spec={})
+    group = LWS.new("serve", metadata={"uid": "serve"}, spec={})
     message = 'admission webhook "mstatefulset.kb.io" denied the request: "serve" not found'
     events = [event("serve", "FailedCreate", message, kind=group["kind"])]
-    objects = {operators.LWS: [group]}
+    objects = {LWS: [group]}
     assert found(20, events=events, objects=objects) == [("admission-refused", True)]
     assert found(20, pod("serve-0", born=10), events=events, objects=objects) == []
 

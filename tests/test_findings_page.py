@@ -86,6 +86,7 @@ def test_it():
 
 def test_each_code_is_expected_by_an_e2e_test():
     # Those of `launcher check` come from files alone.
-    from_a_cluster = codes_in(SOURCE - set(ROOT.glob("launcher/importers/**/*.py")))
+    offline = {f for f in SOURCE if {"importers", "manifests", "importer.py"} & set(f.parts)}
+    from_a_cluster = codes_in(SOURCE - offline)
     assert untested(from_a_cluster, "e2e") == []
     assert untested(CODES - from_a_cluster, "tests/importing") == []

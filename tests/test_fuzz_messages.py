@@ -16,7 +16,16 @@ import pytest
 import launcher
 from launcher.diagnose import diagnose
 from launcher.integrations import PROVISIONERS, RULES
-from launcher.kube import gangs, kinds, labels, operators
+from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA
+from launcher.integrations.grove.kinds import POD_CLIQUE_SET
+from launcher.integrations.jobset.kinds import JOB_SET
+from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION
+from launcher.integrations.kueue.kinds import kueue_kinds
+from launcher.integrations.lws.kinds import LWS, LWS_EXCLUSIVE, LWS_NAME
+from launcher.integrations.trainer.kinds import TRAIN_JOB
+from launcher.integrations.volcano.kinds import VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION
+from launcher.kube import kinds, labels
 from launcher.kube.nodes import Node
 from launcher.kube.objects import format_time, merge, owner_reference
 from launcher.kube.resources import GPU
@@ -158,25 +167,25 @@ def stack(rng, job, spec):
     errors = {"lastErrors": [{"description": message(rng)}], "state": "failed"}
     operator = rng.choice(
         [
-            operators.LWS,
-            operators.JOB_SET,
-            operators.TRAIN_JOB,
-            operators.POD_CLIQUE_SET,
-            operators.DYNAMO_ALPHA,
+            LWS,
+            JOB_SET,
+            TRAIN_JOB,
+            POD_CLIQUE_SET,
+            DYNAMO_ALPHA,
         ]
     )
     return rng.choice(
         [
             ({}, []),
             (
-                {"labels": {gangs.COSCHEDULING_GROUP_LABEL: "g"}},
-                [made(gangs.COSCHEDULING_GROUP, "g", **group)],
+                {"labels": {COSCHEDULING_GROUP_LABEL: "g"}},
+                [made(COSCHEDULING_GROUP, "g", **group)],
             ),
             (
-                {"annotations": {gangs.VOLCANO_GROUP_ANNOTATION: "g"}},
+                {"annotations": {VOLCANO_GROUP_ANNOTATION: "g"}},
                 [
                     made(
-                        gangs.VOLCANO_GROUP,
+                        VOLCANO_GROUP,
                         "g",
                         status={"phase": rng.choice(["Pending", "Inqueue"])},
                         **group,
@@ -184,17 +193,17 @@ def stack(rng, job, spec):
                 ],
             ),
             (
-                {"annotations": {gangs.KAI_GROUP_ANNOTATION: "g"}},
-                [made(gangs.KAI_GROUP, "g", status=kai, **group)],
+                {"annotations": {KAI_GROUP_ANNOTATION: "g"}},
+                [made(KAI_GROUP, "g", status=kai, **group)],
             ),
             (
                 {},
-                [made(gangs.kueue_kinds("Workload")[0], "w", job, spec=kueue, status=kueue_status)],
+                [made(kueue_kinds("Workload")[0], "w", job, spec=kueue, status=kueue_status)],
             ),
             (
                 {
-                    "labels": {operators.LWS_NAME: "o"},
-                    "annotations": {operators.LWS_EXCLUSIVE: "k"},
+                    "labels": {LWS_NAME: "o"},
+                    "annotations": {LWS_EXCLUSIVE: "k"},
                 },
                 [made(operator, "o", spec={}, status=errors | some_of(rng, "Failed", "Ready"))],
             ),

@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
-from launcher.kube import gangs, kinds, labels
-from launcher.kube.gangs import KUEUE
+from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.integrations.jobset.kinds import JOB_SET
+from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
+from launcher.integrations.kueue.kinds import KUEUE
+from launcher.integrations.volcano.kinds import HYPER_NODE, VOLCANO_GROUP, VOLCANO_QUEUE
+from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind
-from launcher.kube.operators import JOB_SET
 from launcher.kube.resources import GPU
 from launcher.placement.hardware import described_cluster, read_fleet
 from launcher.reconcile.choose import choose_stack
@@ -62,9 +65,9 @@ def kueue(queue="research", *, level=labels.CLIQUE, version="v1beta2", active=Tr
 
 def volcano(queue="default", state="Open", **spec):
     return [
-        gangs.VOLCANO_GROUP.new("someone-elses"),
-        gangs.VOLCANO_QUEUE.new(queue, spec=spec, status={"state": state}),
-        gangs.HYPER_NODE.new("h", spec={"tier": 1, "tierName": labels.CLIQUE}),
+        VOLCANO_GROUP.new("someone-elses"),
+        VOLCANO_QUEUE.new(queue, spec=spec, status={"state": state}),
+        HYPER_NODE.new("h", spec={"tier": 1, "tierName": labels.CLIQUE}),
     ]
 
 
@@ -72,14 +75,14 @@ def kai(limit=-1):
     resources = {"gpu": {"limit": limit}}
     return [
         JOB_SET.new("someone-elses"),
-        gangs.KAI_GROUP.new("someone-elses"),
-        gangs.KAI_QUEUE.new("org", spec={"resources": resources}, status={"childQueues": ["team"]}),
-        gangs.KAI_QUEUE.new("team", spec={"parentQueue": "org"}),
-        gangs.KAI_TOPOLOGY.new("t", spec={"levels": [{"nodeLabel": labels.CLIQUE}]}),
+        KAI_GROUP.new("someone-elses"),
+        KAI_QUEUE.new("org", spec={"resources": resources}, status={"childQueues": ["team"]}),
+        KAI_QUEUE.new("team", spec={"parentQueue": "org"}),
+        KAI_TOPOLOGY.new("t", spec={"levels": [{"nodeLabel": labels.CLIQUE}]}),
     ]
 
 
-COSCHEDULING = [gangs.COSCHEDULING_GROUP.new("someone-elses")]
+COSCHEDULING = [COSCHEDULING_GROUP.new("someone-elses")]
 
 
 @pytest.mark.parametrize(
@@ -126,8 +129,8 @@ def test_what_a_kueue_queue_may_borrow_counts():
 
 
 def test_queues_that_cannot_be_read_are_said_to_be_unchecked():
-    hidden = [gangs.VOLCANO_QUEUE]
-    choices = choose(job(queue="q"), served=[gangs.VOLCANO_GROUP], hidden=hidden)
+    hidden = [VOLCANO_QUEUE]
+    choices = choose(job(queue="q"), served=[VOLCANO_GROUP], hidden=hidden)
     assert "The check of Volcano queue q was skipped: you may not read queues." in choices.notes
 
 
@@ -184,11 +187,11 @@ def test_replicas_that_share_a_barrier_domain_queue_as_one_gang(objects):
 
 def test_each_gang_has_a_pod_group_as_large_as_all_its_replicas():
     manifests = Launcher().render(service(scheduler="coscheduling"), fleet=Fleet(racks=1))
-    groups = [m for m in manifests if Kind.of(m) == gangs.COSCHEDULING_GROUP]
+    groups = [m for m in manifests if Kind.of(m) == COSCHEDULING_GROUP]
     sets = [m["spec"] for m in manifests if Kind.of(m) == kinds.STATEFUL_SET]
 
     def pods_in(name):
-        member = (gangs.COSCHEDULING_GROUP_LABEL, name)
+        member = (COSCHEDULING_GROUP_LABEL, name)
         return sum(
             s["replicas"] for s in sets if member in s["template"]["metadata"]["labels"].items()
         )
@@ -210,7 +213,7 @@ def test_kai_gets_the_queue_and_the_priority_from_the_top_owner():
         return Launcher().render(service(engine="vllm", model="m", **stack), fleet=Fleet())[-1]
 
     grove, dynamo = owner("grove"), owner("dynamo")
-    assert grove["metadata"]["labels"][gangs.KAI_QUEUE_LABEL] == "q"
+    assert grove["metadata"]["labels"][KAI_QUEUE_LABEL] == "q"
     assert grove["spec"]["template"]["priorityClassName"] == "high"
     assert dynamo["metadata"]["annotations"] == {"nvidia.com/kai-scheduler-queue": "q"}
     assert dynamo["spec"]["priorityClassName"] == "high"

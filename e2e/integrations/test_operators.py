@@ -30,7 +30,12 @@ from e2e.support import (
 from launcher import Disaggregated, Phase, Refused, Role, RunFailed, Timing
 from launcher.cluster.failures import ApiError
 from launcher.inspect import why
-from launcher.kube import kinds, labels, operators
+from launcher.integrations.dynamo.kinds import DYNAMO_BETA
+from launcher.integrations.grove.kinds import GROVE_GATE, POD_CLIQUE_SET, POD_GANG
+from launcher.integrations.jobset.kinds import JOB_SET, JOB_SET_EXCLUSIVE
+from launcher.integrations.lws.kinds import LWS, LWS_EXCLUSIVE, LWS_NAME, LWS_WORKER_INDEX
+from launcher.integrations.trainer.kinds import TRAIN_JOB, TRAINING_RUNTIME
+from launcher.kube import kinds, labels
 from launcher.kube.objects import format_time, holds, labels_of, name_of
 from launcher.kube.pods import gates_of
 from launcher.spec.template import main_container
@@ -91,10 +96,10 @@ class TestNative(EveryRuntime):
 
 def lws(name, namespace, replicas, size, *, exclusive=None, policy="LeaderCreated", **options):
     group = {"size": size, "workerTemplate": {"spec": pod_spec(**options)}}
-    return operators.LWS.new(
+    return LWS.new(
         name,
         namespace,
-        metadata={"annotations": {operators.LWS_EXCLUSIVE: exclusive} if exclusive else {}},
+        metadata={"annotations": {LWS_EXCLUSIVE: exclusive} if exclusive else {}},
         spec={"replicas": replicas, "startupPolicy": policy, "leaderWorkerTemplate": group},
     )
 
@@ -119,7 +124,7 @@ class TestLws(EveryRuntime):
         api.create(lws("cpu", namespace, 3, 2, exclusive=ZONE, gpus=0, **tolerant))
         wait_until(lambda: len(ready_pods(api, namespace)) == 4)
         api.create(lws("gpu", namespace, 2, 2, exclusive=ZONE, gpus=1))
-        gpu_set = f"{operators.LWS_NAME}=gpu"
+        gpu_set = f"{LWS_NAME}=gpu"
         wait_until(lambda: len(unschedulable_pods(api, namespace, gpu_set)) == 2)
         stays(lambda: not bound_pods(api, namespace, gpu_set), 0.5)
 
@@ -142,7 +147,7 @@ class TestLws(EveryRuntime):
         self, installed, sandbox, api, namespace, launcher
     ):
         sandbox.configure(ready=math.inf, namespace=namespace)
-        sandbox.crash(times=None, after=0.2, labels={operators.LWS_WORKER_INDEX: "1"})
+        sandbox.crash(times=None, after=0.2, labels={LWS_WORKER_INDEX: "1"})
         decode = Role(nodes=2, readiness_probe=contract.ALIVE)
         with pytest.raises(RunFailed) as failure:
             launcher.submit(Disaggregated(name="bad", image="bad:1", decode=decode), **QUIET)
@@ -169,7 +174,7 @@ def clique_set(name, namespace, groups, **options):
         for group, (replicas, _) in groups.items()
     ]
     template = {"cliques": cliques, "podCliqueScalingGroups": scaling}
-    return operators.POD_CLIQUE_SET.new(name, namespace, spec={"replicas": 1, "template": template})
+    return POD_CLIQUE_SET.new(name, namespace, spec={"replicas": 1, "template": template})
 
 
 def gated_pods(api, namespace):
@@ -209,13 +214,11 @@ class TestGrove(EveryRuntime):
         sandbox.add_rack("a", 4)
         api.create(clique_set("model", namespace, {"decode": (2, 2)}))
         wait_until(lambda: len(gated_pods(api, namespace)) == 4)
-        wait_until(lambda: api.get(operators.POD_GANG, "model-0-decode-0", namespace))
+        wait_until(lambda: api.get(POD_GANG, "model-0-decode-0", namespace))
         assert not why(api, namespace, "podcliqueset/model").findings, "Grove may yet resync"
 
         finding = cause("podcliqueset/model", "gang-missing", later=210)
-        assert all(
-            s in finding.cause for s in (operators.GROVE_GATE, "Grove's", "PodGang model-0,")
-        )
+        assert all(s in finding.cause for s in (GROVE_GATE, "Grove's", "PodGang model-0,"))
         assert len(finding.subjects) == 4
         assert observer.codes("podcliqueset/model", later=210) == ["gang-missing"]
 
@@ -223,9 +226,7 @@ class TestGrove(EveryRuntime):
         made = api.create(clique_set("model", namespace, {"decode": (1, 1)}))
         error = {"code": "ERR_SYNC", "description": "hpa is forbidden"}
         status = {"lastErrors": [error | {"observedAt": made["metadata"]["creationTimestamp"]}]}
-        api.patch(
-            operators.POD_CLIQUE_SET, "model", namespace, {"status": status}, subresource="status"
-        )
+        api.patch(POD_CLIQUE_SET, "model", namespace, {"status": status}, subresource="status")
         assert "hpa is forbidden" in cause("podcliqueset/model", "operator-error").cause
 
     def test_a_refused_pod_is_reported_from_its_clique(self, installed, api, namespace, cause):
@@ -307,10 +308,10 @@ class TestDynamo(EveryRuntime):
 
     def test_a_failed_deployment(self, installed, stacks, api, namespace, cause):
         stacks.stop()
-        api.create(operators.DYNAMO_BETA.new("model", namespace, spec={}))
+        api.create(DYNAMO_BETA.new("model", namespace, spec={}))
         ready = {"type": "Ready", "status": "False", "message": 'queue "dynamo" not found'}
         status = {"status": {"state": "failed", "conditions": [ready]}}
-        api.patch(operators.DYNAMO_BETA, "model", namespace, status, subresource="status")
+        api.patch(DYNAMO_BETA, "model", namespace, status, subresource="status")
         finding = cause("dynamographdeployment/model", "operator-error")
         assert 'queue "dynamo" not found' in finding.cause
 
@@ -363,8 +364,8 @@ def replicated(name, pods, replicas=1, **options):
 
 
 def job_set(name, namespace, *jobs, exclusive=None):
-    metadata = {"annotations": {operators.JOB_SET_EXCLUSIVE: exclusive} if exclusive else {}}
-    return operators.JOB_SET.new(name, namespace, metadata=metadata, spec={"replicatedJobs": jobs})
+    metadata = {"annotations": {JOB_SET_EXCLUSIVE: exclusive} if exclusive else {}}
+    return JOB_SET.new(name, namespace, metadata=metadata, spec={"replicatedJobs": jobs})
 
 
 class EveryTrainingRuntime(EveryRuntime):
@@ -382,7 +383,7 @@ class EveryTrainingRuntime(EveryRuntime):
         run = launcher.submit(job, **QUIET)
         sandbox.crash(labels={labels.REPLICA: "1"}, log=["loss is NaN"])
         [ended] = wait_until(
-            lambda: [js for js in api.list(operators.JOB_SET, namespace) if holds(js, "Failed")]
+            lambda: [js for js in api.list(JOB_SET, namespace) if holds(js, "Failed")]
         )
         assert ended["status"]["restarts"] == 0
         wait_until(lambda: not ready_pods(api, namespace), "the other segment to free its rack")
@@ -455,13 +456,13 @@ class TestTrainJob(EveryTrainingRuntime):
     def test_a_refused_job_set_and_then_a_passed_deadline(self, stacks, api, namespace, cause):
         stacks.use(Trainer(), JobSet())
         template = {"spec": {"replicatedJobs": [replicated("node", 2)]}}
-        api.create(operators.TRAINING_RUNTIME.new("torch", namespace, spec={"template": template}))
+        api.create(TRAINING_RUNTIME.new("torch", namespace, spec={"template": template}))
         name, reference = "n" * 60, {"name": "torch", "kind": "TrainingRuntime"}
-        api.create(operators.TRAIN_JOB.new(name, namespace, spec={"runtimeRef": reference}))
+        api.create(TRAIN_JOB.new(name, namespace, spec={"runtimeRef": reference}))
         wait_until(lambda: events(api, namespace, "TrainJobResourcesCreationFailed"))
         assert "name is too long" in cause(f"trainjob/{name}", "admission-refused").cause
 
         passed = {"type": "Failed", "status": "True", "reason": "DeadlineExceeded", "message": ""}
         status = {"conditions": [passed | {"lastTransitionTime": format_time(api.now())}]}
-        api.patch(operators.TRAIN_JOB, name, namespace, {"status": status}, subresource="status")
+        api.patch(TRAIN_JOB, name, namespace, {"status": status}, subresource="status")
         assert "DeadlineExceeded" in cause(f"trainjob/{name}", "job-failed").cause

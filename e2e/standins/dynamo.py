@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from e2e.standins.base import StandIn, conditions_of, namespace_of, with_condition
 from e2e.standins.crds import upstream_crds
 from e2e.standins.webhooks import Hook, require
+from launcher.integrations.grove.kinds import POD_CLIQUE_SET
 from launcher.kube.kinds import CRD, POD, SERVICE, Kind
 from launcher.kube.objects import annotations_of, dig, merge, name_of
-from launcher.kube.operators import POD_CLIQUE_SET
 from launcher.kube.pods import is_ready
 from launcher.kube.resources import GPU
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from e2e.standins.base import StandIn, headless_service, namespace_of, prepend_env
 from e2e.standins.webhooks import Hook, require
+from launcher.integrations.grove.kinds import POD_CLIQUE, POD_CLIQUE_SET, POD_GANG, SCALING_GROUP
 from launcher.kube.kinds import POD, SERVICE, SERVICE_ACCOUNT
 from launcher.kube.objects import annotations_of, is_deleting, labels_of, name_of
-from launcher.kube.operators import POD_CLIQUE, POD_CLIQUE_SET, POD_GANG, SCALING_GROUP
 from launcher.kube.pods import gates_of, is_finished, is_ready, node_of
 
 G = "grove.io/"

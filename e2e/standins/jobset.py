@@ -8,6 +8,7 @@ import re
 
 from e2e.standins.base import StandIn, conditions_of, headless_service, namespace_of, with_condition
 from e2e.standins.webhooks import Hook, has_label, require
+from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.kube.kinds import JOB, NODE, POD, SERVICE
 from launcher.kube.labels import JOB_INDEX
 from launcher.kube.objects import (
@@ -20,7 +21,6 @@ from launcher.kube.objects import (
     merge,
     name_of,
 )
-from launcher.kube.operators import JOB_SET
 from launcher.kube.pods import node_of
 
 J = "jobset.sigs.k8s.io/"

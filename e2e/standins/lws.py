@@ -16,9 +16,9 @@ from e2e.standins.base import (
     with_condition,
 )
 from e2e.standins.webhooks import Hook, has_label, require
+from launcher.integrations.lws.kinds import LWS
 from launcher.kube.kinds import NODE, POD, SERVICE, STATEFUL_SET
 from launcher.kube.objects import annotations_of, dig, is_deleting, labels_of, merge, name_of
-from launcher.kube.operators import LWS
 from launcher.kube.pods import container_statuses, is_ready, node_of, phase_of
 
 L = "leaderworkerset.sigs.k8s.io/"

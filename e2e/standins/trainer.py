@@ -7,8 +7,9 @@ import copy
 
 from e2e.standins.base import StandIn, conditions_of, namespace_of, with_condition
 from e2e.standins.webhooks import Hook, require
+from launcher.integrations.jobset.kinds import JOB_SET
+from launcher.integrations.trainer.kinds import TRAIN_JOB, TRAINING_RUNTIME
 from launcher.kube.objects import condition, dig, holds, merge, name_of
-from launcher.kube.operators import JOB_SET, TRAIN_JOB, TRAINING_RUNTIME
 
 ANCESTOR = "trainer.kubeflow.org/trainjob-ancestor-step"
 

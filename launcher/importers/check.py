@@ -9,8 +9,6 @@ from dataclasses import replace
 
 from launcher.errors import InvalidInput
 from launcher.findings import Finding
-from launcher.importers.layout import Group, Layout, Part
-from launcher.importers.manifest import Manifest
 from launcher.importers.placement import (
     KAI_TOPOLOGY,
     REQUIRED_TOPOLOGY,
@@ -26,6 +24,8 @@ from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
 from launcher.loading.textfile import FilePath
+from launcher.manifests.layout import Group, Layout, Part
+from launcher.manifests.manifest import Manifest
 from launcher.spec.base import suggest
 from launcher.text import printable_line
 

@@ -7,16 +7,16 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from launcher.importers.layout import Group, Layout
-from launcher.importers.manifest import Manifest
 from launcher.importers.placement import placement_fields
 from launcher.importers.readers import read_layouts
 from launcher.importers.roles import group_fields, hoist
 from launcher.importers.settings import Fields, checked
-from launcher.importers.source import Dropped
 from launcher.kube.labels import digest
 from launcher.loading.spelling import ROLES
 from launcher.loading.textfile import FilePath
+from launcher.manifests.layout import Group, Layout
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Dropped
 from launcher.spec.values import MAX_NAME, MAX_PREFIX
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
 from launcher.text import printable_line

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from launcher.importers.layout import REQUIRED, Group, Layout, Part
-from launcher.importers.manifest import Manifest
-from launcher.importers.source import Node
-from launcher.kube.gangs import KUEUE
+from launcher.integrations.kueue.kinds import KUEUE
 from launcher.kube.labels import CLIQUE, PREFIX
+from launcher.manifests.layout import REQUIRED, Group, Layout, Part
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 SLICE_TOPOLOGY = "kueue.x-k8s.io/podset-slice-required-topology"

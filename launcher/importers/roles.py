@@ -7,12 +7,12 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from launcher.importers.layout import Group, Layout, Part, Variables
-from launcher.importers.manifest import Manifest
 from launcher.importers.settings import Fields, checked, pod_settings
 from launcher.importers.variables import leftovers, reworded, translate
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import MERGE_KEYS, merge
+from launcher.manifests.layout import Group, Layout, Part, Variables
+from launcher.manifests.manifest import Manifest
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import pod_template
 from launcher.spec.values import MAX_SPEC_BYTES

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from launcher.importers.layout import Layout, Part
-from launcher.importers.manifest import Manifest
-from launcher.importers.source import Node
 from launcher.importers.volumes import take_volumes
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, ONE, parse_quantity
+from launcher.manifests.layout import Layout, Part
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 from launcher.spec.base import Model, first_problem
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import CONTAINER, literal

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from launcher.importers.layout import Part, Variables
 from launcher.kube.kinds import Obj
+from launcher.manifests.layout import Part, Variables
 from launcher.spec.template import literal
 
 _API_VERSION = {"apiVersion": "v1"}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from launcher.importers.layout import Layout
-from launcher.importers.manifest import Manifest, take_identity
-from launcher.importers.source import Node
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import parse_quantity
+from launcher.manifests.layout import Layout
+from launcher.manifests.manifest import Manifest, take_identity
+from launcher.manifests.source import Node
 from launcher.spec.values import MAX_SPEC_BYTES
 
 _MOUNT_KEYS = {"name", "mountPath", "readOnly", "subPath"}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.findings import Finding
-from launcher.importers.layout import Gang, Layout, Part
-from launcher.importers.manifest import Manifest
 from launcher.importers.placement import POD_GROUP_KEYS
-from launcher.importers.source import Node
+from launcher.manifests.layout import Gang, Layout, Part
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 from launcher.placement.cycles import Wait, find_cycle
 
 _Edges = Iterator[tuple[Wait, Node | None]]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from launcher.kube import labels
 from launcher.kube.claims import claim_keys, seems_to_claim_channel
-from launcher.kube.gangs import KUEUE_TOPOLOGY_GATE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import (
     annotations_of,
@@ -20,10 +19,9 @@ from launcher.kube.objects import (
     name_of,
     parse_time,
 )
-from launcher.kube.operators import GROVE_GATE
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 
-_BRIEF_GATES = {labels.GATE, GROVE_GATE, KUEUE_TOPOLOGY_GATE}
+_BRIEF_GATES = {labels.GATE, "grove.io/podgang-pending-creation", "kueue.x-k8s.io/topology"}
 """These are lifted once a gang's pods all exist. Any other waits for a decision."""
 
 

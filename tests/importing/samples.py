@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from launcher.importers.manifest import Manifest
 from launcher.loading.yamlfile import parse_documents, read_documents
+from launcher.manifests.manifest import Manifest
 from launcher.plan.choices import Choices
 from launcher.plan.revision import compile_workload
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from launcher.diagnose import gangs
 from launcher.diagnose.scene import Scene, verdict
 from launcher.findings import Finding
-from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.snapshot import Snapshot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from launcher.kube.gangs import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Kind, Obj
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from launcher.diagnose import operators
 from launcher.diagnose.scene import Scene
 from launcher.findings import Finding
+from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.kinds import Kind
 from launcher.kube.objects import condition, dig, ref_of
-from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.snapshot import Snapshot
 
 KINDS = (

@@ -11,18 +11,17 @@ import re
 from collections.abc import Iterator
 
 from launcher.findings import Finding
+from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.integrations.grove import render as grove
-from launcher.kube import operators
+from launcher.integrations.grove.kinds import GROVE_CLIQUE, GROVE_NAME_LIMIT, POD_CLIQUE_SET
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, labels_of, merge
-from launcher.kube.operators import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.resources import GPU
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.revision import Revision
 from launcher.plan.roles import RolePlan
-from launcher.render import names
-from launcher.render import operators as common
+from launcher.render import names, operators
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
 from launcher.state.run import Replica, RunState
@@ -67,7 +66,7 @@ class Dynamo(Runtime):
         return (_kind(choices),)
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return operators.POD_CLIQUE_SET, *grove.CHILDREN
+        return POD_CLIQUE_SET, *grove.CHILDREN
 
     def whole_gangs(self, state: RunState) -> bool:
         return True
@@ -78,7 +77,7 @@ class Dynamo(Runtime):
         if not all(replica.has_pods for replica in view.members):
             return []
         # Past this the operator would shorten the name itself, and the leaders' addresses with it.
-        limit = operators.GROVE_NAME_LIMIT - max(_name_cost(state, r) for r in view.members)
+        limit = GROVE_NAME_LIMIT - max(_name_cost(state, r) for r in view.members)
         name, kind = names.of_gang(state, view.gang, limit), _kind(state.choices)
         components = [_component(view, name, replica) for replica in view.members]
         spec: Obj = {"backendFramework": state.policy.engine.name}
@@ -94,7 +93,7 @@ class Dynamo(Runtime):
         return {}  # the endpoint is the frontend, whose replicas are one pod each
 
     def rank(self, state: RunState, pod: Obj) -> int:
-        is_worker = labels_of(pod).get(operators.GROVE_CLIQUE, "").endswith("-wkr")
+        is_worker = labels_of(pod).get(GROVE_CLIQUE, "").endswith("-wkr")
         return grove.index_in_clique(pod) + 1 if is_worker else 0
 
 
@@ -111,42 +110,42 @@ def _has_version(role: RolePlan) -> bool:
 def _refusals(revision: Revision, roles: list[RolePlan], cluster: ClusterInfo) -> Iterator[Finding]:
     elsewhere = 'use runtime="grove", "lws" or "native".'
     if not revision.policy.engine:
-        yield common.unsupported(
+        yield operators.unsupported(
             "Dynamo's operator runs only Dynamo's engines, and the workload names none.",
             f"Set `engine`, or {elsewhere}",
         )
-    if not cluster.offline and operators.POD_CLIQUE_SET not in cluster.served:
-        yield common.unsupported(
+    if not cluster.offline and POD_CLIQUE_SET not in cluster.served:
+        yield operators.unsupported(
             "launcher supports Dynamo's operator only on Grove, which this cluster does not have.",
             'Have Grove installed, or use runtime="lws" or "native".',
         )
     if (replicas := sum(role.replicas for role in roles)) > MAX_COMPONENTS:
-        yield common.unsupported(
+        yield operators.unsupported(
             f"Each of the {replicas} replicas would be a component, and a DynamoGraphDeployment "
             f"takes {MAX_COMPONENTS}.",
             f"Split the run, or {elsewhere}",
         )
     accounts = {spec.get("serviceAccountName") for role in roles for spec in role.pod_specs}
     if (name := revision.workload.name) and name in accounts:
-        yield common.unsupported(
+        yield operators.unsupported(
             f"Grove would take over the service account {name}, as it has the run's name.",
             "Give the workload another name.",
         )
     for role in (role for role in roles if role.pods > 1):
         if role.name == "frontend" or "frontend" not in revision.roles:
-            yield common.unsupported(
+            yield operators.unsupported(
                 "Under Dynamo's operator, replicas of several nodes are reached through a "
                 "frontend of one node.",
                 f"Give the workload such a frontend, or {elsewhere}",
             )
         if len(role.pod_specs) > 1 or (role.spec and role.spec.leader_patch):
-            yield common.unsupported(
+            yield operators.unsupported(
                 f"Dynamo's operator makes all pods of {role.name} from one template, so "
                 "`leader_patch` cannot apply.",
                 f"Take it out, or {elsewhere}",
             )
         if _RANK in json.dumps([role.pod_specs, role.settings.files]):
-            yield common.unsupported(
+            yield operators.unsupported(
                 f"{role.name} uses {_RANK}, but Dynamo's operator gives a rank only to the "
                 "engine's own flags.",
                 f"Leave the multi-node flags to the operator, or {elsewhere}",

@@ -10,10 +10,7 @@ from launcher.diagnose.domains import at_barrier
 from launcher.diagnose.phrases import duration, refs, who
 from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
 from launcher.findings import Evidence, Finding
-from launcher.kube import kinds
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, labels_of, name_of, ref_of
-from launcher.kube.operators import (
+from launcher.integrations.grove.kinds import (
     GROVE_BASE_GANG,
     GROVE_CLIQUE,
     GROVE_GANG,
@@ -23,6 +20,9 @@ from launcher.kube.operators import (
     POD_GANG,
     SCALING_GROUP,
 )
+from launcher.kube import kinds
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import dig, labels_of, name_of, ref_of
 from launcher.kube.pods import gates_of, is_ready, node_of
 from launcher.kube.snapshot import Snapshot
 from launcher.text import count

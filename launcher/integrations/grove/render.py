@@ -9,23 +9,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from launcher.findings import Finding
-from launcher.kube import operators
+from launcher.integrations.grove.kinds import (
+    GROVE_NAME_LIMIT,
+    GROVE_POD_INDEX,
+    POD_CLIQUE,
+    POD_CLIQUE_SET,
+    POD_GANG,
+    TOPOLOGY_BINDING,
+)
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.operators import POD_CLIQUE_SET
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
 from launcher.plan.roles import RolePlan
-from launcher.render import names
-from launcher.render import operators as common
+from launcher.render import names, operators
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.state.run import Replica, RunState
 
-CHILDREN = (operators.POD_CLIQUE, operators.POD_GANG)
+CHILDREN = (POD_CLIQUE, POD_GANG)
 
 _INDEX_LABEL = "grove.index-label"
-_INDEX_FIELD = f"metadata.labels['{operators.GROVE_POD_INDEX}']"
+_INDEX_FIELD = f"metadata.labels['{GROVE_POD_INDEX}']"
 # Each clique holds a whole pod spec, and etcd takes objects of up to 1.5 MB.
 _MAX_CLIQUES = 144
 
@@ -39,7 +44,7 @@ class Grove(Runtime):
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         choices = revision.choices
         # Pods carry their index as a label from alpha.8 on; this kind came in alpha.9.
-        indexed = cluster.offline or operators.TOPOLOGY_BINDING in cluster.served
+        indexed = cluster.offline or TOPOLOGY_BINDING in cluster.served
         single_gang = choices.barrier and choices.nvlink == "rack"
         roles = revision.roles.values()
         refusals = list(pod_spec_refusals(roles))
@@ -50,7 +55,7 @@ class Grove(Runtime):
         )
         if cliques > _MAX_CLIQUES:
             refusals.append(
-                common.unsupported(
+                operators.unsupported(
                     f"The base gang needs {cliques} cliques, and one PodCliqueSet has room for "
                     f"about {_MAX_CLIQUES}.",
                     'Split the run, or use runtime="lws" or "native".',
@@ -89,7 +94,7 @@ class Grove(Runtime):
         longest = max(len(_clique_name(replica, ranks.start)) for replica, ranks in parts)
         # Never the run's bare name: Grove takes over the ServiceAccount that has the set's name.
         suffix = f"{gang.name}-r{gang.attempt}" if gang.attempt else gang.name
-        name = names.fit(state.name, suffix, operators.GROVE_NAME_LIMIT - longest)
+        name = names.fit(state.name, suffix, GROVE_NAME_LIMIT - longest)
         cliques = [_clique(view, name, replica, ranks) for replica, ranks in parts]
         template: Obj = {"cliques": cliques}
         first = cliques[0]["spec"]["podSpec"]
@@ -98,10 +103,10 @@ class Grove(Runtime):
         return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
 
     def leader_labels(self) -> dict[str, str]:
-        return {common.FIRST_RANK: "0"}
+        return {operators.FIRST_RANK: "0"}
 
     def rank(self, state: RunState, pod: Obj) -> int:
-        return common.first_rank(pod) + index_in_clique(pod)
+        return operators.first_rank(pod) + index_in_clique(pod)
 
 
 def index_in_clique(pod: Obj) -> int:
@@ -116,8 +121,8 @@ def pod_spec_refusals(roles: Iterable[RolePlan]) -> Iterator[Finding]:
         ("topologySpreadConstraints", "refuses"),
         ("nodeName", "refuses"),
     ):
-        for role in common.roles_that_set(field, roles):
-            yield common.unsupported(
+        for role in operators.roles_that_set(field, roles):
+            yield operators.unsupported(
                 f"Grove {fate} `{field}`, which the pod patch of {role} sets.",
                 'Take it out, or use runtime="lws" or "native".',
             )
@@ -125,7 +130,7 @@ def pod_spec_refusals(roles: Iterable[RolePlan]) -> Iterator[Finding]:
 
 def _runs(policy: Policy, role: RolePlan, indexed: bool) -> list[range]:
     """The ranks of each clique. Workers share one where they can work out their own rank."""
-    if role.pods > 2 and indexed and common.has_command(policy, role):
+    if role.pods > 2 and indexed and operators.has_command(policy, role):
         return [range(1), range(1, role.pods)]
     return [range(rank, rank + 1) for rank in range(role.pods)]
 
@@ -138,7 +143,7 @@ def _clique(view: GangView, set_name: str, replica: Replica, ranks: range) -> Ob
     address = f"{set_name}-0-{replica.name}-0.{set_name}-0"
     index = _INDEX_FIELD if len(ranks) > 1 else None
     template = view.template(replica, Ranks(address, index, ranks.start, leader=ranks.start == 0))
-    metadata = common.from_rank(template, ranks.start)["metadata"]
+    metadata = operators.from_rank(template, ranks.start)["metadata"]
     name = _clique_name(replica, ranks.start)
     return {
         "name": name,

@@ -11,10 +11,10 @@ from launcher.diagnose.domains import at_barrier
 from launcher.diagnose.phrases import refs
 from launcher.diagnose.scene import Scene, grouped, is_launched
 from launcher.findings import Evidence, Finding
+from launcher.integrations.jobset.kinds import JOB_SET, JOB_SET_EXCLUSIVE, JOB_SET_NAME
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of, ref_of
-from launcher.kube.operators import JOB_SET, JOB_SET_EXCLUSIVE, JOB_SET_NAME
 from launcher.kube.snapshot import Snapshot
 
 KINDS = (JOB_SET, kinds.JOB)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.kubernetes.render import JOB_INDEX_FIELD, job_spec
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.operators import JOB_SET
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.revision import Revision

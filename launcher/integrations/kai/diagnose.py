@@ -9,7 +9,7 @@ from launcher.diagnose import gangs
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.scene import Scene, verdict
 from launcher.findings import Evidence, Finding
-from launcher.kube.gangs import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
+from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
 from launcher.kube.snapshot import Snapshot

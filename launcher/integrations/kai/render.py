@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from launcher.findings import Finding
-from launcher.kube.gangs import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
+from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import dig, merge, name_of
 from launcher.plan.choices import Choices

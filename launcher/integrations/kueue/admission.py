@@ -12,7 +12,7 @@ from launcher.diagnose import gangs
 from launcher.diagnose.phrases import quote
 from launcher.diagnose.room import explain_room
 from launcher.findings import Evidence, Finding
-from launcher.kube.gangs import kueue_kinds
+from launcher.integrations.kueue.kinds import kueue_kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, ref_of
 from launcher.kube.snapshot import Snapshot

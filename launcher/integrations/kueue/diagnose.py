@@ -9,7 +9,7 @@ from launcher.diagnose.phrases import duration, event_evidence, quote, refs
 from launcher.diagnose.scene import Scene, created, grouped, last_seen, owner_of
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kueue.admission import LOCAL_QUEUES, Entry, not_admitted
-from launcher.kube.gangs import KUEUE, kueue_kinds
+from launcher.integrations.kueue.kinds import KUEUE, kueue_kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import (
     annotations_of,

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 
 from launcher.errors import Refused
 from launcher.findings import Finding
+from launcher.integrations.kueue.kinds import KUEUE, kueue_kinds
 from launcher.kube import kinds, labels
-from launcher.kube.gangs import KUEUE, kueue_kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, holds, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity

@@ -9,10 +9,10 @@ from launcher.diagnose import operators
 from launcher.diagnose.phrases import duration, event_evidence, refs, who
 from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
 from launcher.findings import Evidence, Finding
+from launcher.integrations.lws.kinds import LWS, LWS_EXCLUSIVE, LWS_NAME, LWS_WORKER_INDEX
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of, ref_of
-from launcher.kube.operators import LWS, LWS_EXCLUSIVE, LWS_NAME, LWS_WORKER_INDEX
 from launcher.kube.snapshot import Snapshot
 
 KINDS = (LWS, kinds.STATEFUL_SET)

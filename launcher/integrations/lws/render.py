@@ -6,9 +6,9 @@ replaces every group. So replicas get a set each, and no gate of ours.
 
 from __future__ import annotations
 
+from launcher.integrations.lws.kinds import LWS, LWS_WORKER_INDEX
 from launcher.kube.kinds import STATEFUL_SET, Kind, Obj
 from launcher.kube.objects import labels_of
-from launcher.kube.operators import LWS, LWS_WORKER_INDEX
 from launcher.plan.choices import Choices
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime

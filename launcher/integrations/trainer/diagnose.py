@@ -8,8 +8,9 @@ from launcher.diagnose import operators
 from launcher.diagnose.admission import job_failed
 from launcher.diagnose.scene import Scene, is_launched
 from launcher.findings import Finding
+from launcher.integrations.jobset.kinds import JOB_SET
+from launcher.integrations.trainer.kinds import TRAIN_JOB
 from launcher.kube.objects import holds, name_of
-from launcher.kube.operators import JOB_SET, TRAIN_JOB
 from launcher.kube.snapshot import Snapshot
 
 KINDS = (TRAIN_JOB,)

@@ -6,11 +6,12 @@ there. So the runtime holds the whole JobSet, and the TrainJob only points at it
 
 from __future__ import annotations
 
+from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.jobset.render import JobSet, child_labels, job_set
+from launcher.integrations.trainer.kinds import TRAIN_JOB, TRAINING_RUNTIME
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
-from launcher.kube.operators import JOB_SET, TRAIN_JOB, TRAINING_RUNTIME
 from launcher.plan.choices import Choices
 from launcher.render.stack import GangView
 from launcher.spec.template import main_container

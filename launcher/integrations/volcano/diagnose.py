@@ -8,8 +8,12 @@ from launcher.diagnose import gangs
 from launcher.diagnose.phrases import duration, event_evidence, refs, who
 from launcher.diagnose.scene import Scene, is_launched, scheduled_at, verdict
 from launcher.findings import Evidence, Finding
+from launcher.integrations.volcano.kinds import (
+    VOLCANO_GROUP,
+    VOLCANO_GROUP_ANNOTATION,
+    VOLCANO_QUEUE,
+)
 from launcher.kube import kinds
-from launcher.kube.gangs import VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
 from launcher.kube.resources import format_quantity, parse_amounts

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from launcher.findings import Finding
+from launcher.integrations.volcano.kinds import (
+    HYPER_NODE,
+    VOLCANO_GROUP,
+    VOLCANO_GROUP_ANNOTATION,
+    VOLCANO_QUEUE,
+)
 from launcher.kube import labels
-from launcher.kube.gangs import HYPER_NODE, VOLCANO_GROUP, VOLCANO_GROUP_ANNOTATION, VOLCANO_QUEUE
 from launcher.kube.kinds import RESOURCE_CLAIM, Kind, Obj
 from launcher.kube.objects import dig, merge
 from launcher.kube.resources import GPU, ONE, parse_quantity

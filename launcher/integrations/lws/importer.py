@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from launcher.importers.layout import After, Gang, Group, Layout, Variables, read_part, role_named
-from launcher.importers.manifest import Manifest
-from launcher.importers.source import Node
-from launcher.kube.operators import LWS_EXCLUSIVE, LWS_WORKER_INDEX
+from launcher.integrations.lws.kinds import LWS_EXCLUSIVE, LWS_WORKER_INDEX
+from launcher.manifests.layout import After, Gang, Group, Layout, Variables, read_part, role_named
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 # A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from launcher.errors import InvalidInput
-from launcher.importers.source import Node, Source, Steps
 from launcher.loading.textfile import FilePath, source_name
 from launcher.loading.yamlfile import read_documents
+from launcher.manifests.source import Node, Source, Steps
 
 MAX_OBJECTS = 256
 

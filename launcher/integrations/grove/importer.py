@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
-from launcher.importers.layout import (
+from launcher.integrations.grove.kinds import GROVE_NAME_LIMIT, GROVE_POD_INDEX
+from launcher.manifests.layout import (
     After,
     DerivedName,
     Gang,
@@ -17,9 +18,8 @@ from launcher.importers.layout import (
     reference,
     role_named,
 )
-from launcher.importers.manifest import Manifest
-from launcher.importers.source import Node
-from launcher.kube.operators import GROVE_NAME_LIMIT, GROVE_POD_INDEX
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 
 _POD_CLIQUE_LIMIT = 57
 _MAX_CLIQUES = 256

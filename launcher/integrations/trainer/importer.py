@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 
-from launcher.importers.layout import (
+from launcher.integrations.jobset.importer import MAX_SECONDS, finish_jobs, read_jobs
+from launcher.integrations.trainer.kinds import TRAINING_RUNTIME
+from launcher.kube.objects import merge
+from launcher.manifests.layout import (
     ENV,
     POD_FIELDS,
     RESOURCES,
@@ -17,11 +20,8 @@ from launcher.importers.layout import (
     read_metadata,
     read_part,
 )
-from launcher.importers.manifest import Manifest, take_identity
-from launcher.importers.readers.jobs import MAX_SECONDS, finish_jobs, read_jobs
-from launcher.importers.source import Node
-from launcher.kube.objects import merge
-from launcher.kube.operators import TRAINING_RUNTIME
+from launcher.manifests.manifest import Manifest, take_identity
+from launcher.manifests.source import Node
 
 _TRAINER = "node"
 _MASTER_PORT = 23456

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from launcher.errors import Refused
-from launcher.importers.source import Node
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, ONE, parse_quantity, pod_requests
+from launcher.manifests.source import Node
 from launcher.spec.template import CONTAINER
 
 _TEXTS = {"*": str}

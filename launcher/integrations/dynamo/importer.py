@@ -5,7 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from launcher.importers.layout import (
+from launcher.integrations.dynamo.render import MAX_COMPONENTS, VERSION_ANNOTATION
+from launcher.integrations.grove.importer import limit_names, packed_in
+from launcher.kube.kinds import Obj
+from launcher.kube.objects import merge
+from launcher.kube.resources import GPU, parse_quantity
+from launcher.manifests.layout import (
     CONTAINER_FIELDS,
     ENV,
     POD_FIELDS,
@@ -15,13 +20,8 @@ from launcher.importers.layout import (
     read_metadata,
     role_named,
 )
-from launcher.importers.manifest import Manifest
-from launcher.importers.readers.grove import limit_names, packed_in
-from launcher.importers.source import Node
-from launcher.integrations.dynamo.render import MAX_COMPONENTS, VERSION_ANNOTATION
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import merge
-from launcher.kube.resources import GPU, parse_quantity
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 from launcher.spec.template import CONTAINER
 
 _ENGINES = ("sglang", "vllm", "trtllm")

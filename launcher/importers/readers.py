@@ -7,10 +7,14 @@ import unicodedata
 from collections.abc import Callable
 
 from launcher.errors import InvalidInput
-from launcher.importers.layout import Layout
-from launcher.importers.manifest import Manifest, take_identity
-from launcher.importers.readers import dynamo, grove, jobs, kubeflow, lws
-from launcher.importers.source import Node
+from launcher.integrations.dynamo import importer as dynamo
+from launcher.integrations.grove import importer as grove
+from launcher.integrations.jobset import importer as jobs
+from launcher.integrations.lws import importer as lws
+from launcher.integrations.trainer import importer as kubeflow
+from launcher.manifests.layout import Layout
+from launcher.manifests.manifest import Manifest, take_identity
+from launcher.manifests.source import Node
 from launcher.spec.base import suggest
 from launcher.spec.document import API_VERSION
 from launcher.text import printable_line

@@ -6,11 +6,11 @@ import re
 from copy import deepcopy
 from itertools import pairwise
 
-from launcher.importers.layout import After, Group, Layout, Part, Variables, read_part
-from launcher.importers.manifest import Manifest
-from launcher.importers.source import Node
+from launcher.integrations.jobset.kinds import JOB_SET_EXCLUSIVE
 from launcher.kube.labels import JOB_INDEX
-from launcher.kube.operators import JOB_SET_EXCLUSIVE
+from launcher.manifests.layout import After, Group, Layout, Part, Variables, read_part
+from launcher.manifests.manifest import Manifest
+from launcher.manifests.source import Node
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _INDEX = "JOB_COMPLETION_INDEX"

@@ -1,0 +1,1 @@
+"""Reading other projects' manifests: what each integration's importer builds on."""
