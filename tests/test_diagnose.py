@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.diagnose import diagnose, explain_room
-from launcher.diagnose.verdicts import tallies
+from launcher.diagnose import diagnose, explain_shortage
+from launcher.diagnose.failed_scheduling import tallies
 from launcher.integrations import RULES
 from launcher.integrations.grove.kinds import (
     GROVE_BASE_GANG,
@@ -351,7 +351,7 @@ def test_an_autoscalers_refusal_is_not_final_beside_a_fixed_pool(nodes, waiting_
 
 def room(pods, nodes, occupants=(), spec=SPEC, one_rack=True):
     snapshot = Snapshot(nodes=nodes, occupants=occupants)
-    return explain_room(spec, pods, snapshot, one_rack=one_rack, what="decode-0")
+    return explain_shortage(spec, pods, snapshot, one_rack=one_rack, what="decode-0")
 
 
 def test_room_is_explained_with_its_numbers_and_its_holders():

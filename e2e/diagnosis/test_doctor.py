@@ -8,7 +8,7 @@ import yaml
 from e2e.support import ROOT, wait_until
 from launcher import Launcher
 from launcher.inspect import doctor
-from launcher.inspect.examine import _version_notes
+from launcher.inspect.health import _version_notes
 from launcher.kube import kinds
 
 
@@ -56,7 +56,7 @@ def test_versions_before_1_34_are_too_old(version, warned):
 
 
 def test_it_warns_of_an_old_kubernetes(sandbox, launcher, monkeypatch):
-    monkeypatch.setattr("launcher.inspect.examine._OLDEST", (1, 99))
+    monkeypatch.setattr("launcher.inspect.health._OLDEST", (1, 99))
 
     assert "needs Kubernetes 1.99 or later, and this is v1." in launcher.doctor().notes[0]
 

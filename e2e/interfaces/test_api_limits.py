@@ -10,7 +10,7 @@ import pytest
 
 from e2e import listeners
 from e2e.support import wait_until
-from launcher.cluster import route
+from launcher.cluster import transport
 from launcher.cluster.api import Api
 from launcher.cluster.cache import RunCache
 from launcher.cluster.informer import Informer
@@ -205,4 +205,6 @@ def test_the_clock_follows_the_server_but_not_one_stray_answer(hours, believed, 
 )
 def test_no_proxy_is_read_as_go_reads_it(host, no_proxy, direct):
     env = {"HTTPS_PROXY": "proxy:3128", "no_proxy": no_proxy}
-    assert route.proxy_for(f"https://{host}", "", env) == (None if direct else "http://proxy:3128")
+    assert transport.proxy_for(f"https://{host}", "", env) == (
+        None if direct else "http://proxy:3128"
+    )

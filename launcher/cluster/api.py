@@ -80,7 +80,7 @@ class Api:
         """A view, on the same connections, whose calls raise WaitTimeout at `deadline`.
 
         It is by `time.monotonic`, and replaces this view's own: None gives a view without one.
-        Mirrors on the view stop following then. A write that timed out may have happened.
+        Informers on the view stop following then. A write that timed out may have happened.
         """
         view = copy.copy(self)
         view.move_deadline(deadline)

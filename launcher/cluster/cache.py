@@ -1,4 +1,4 @@
-"""The mirrors behind one run's snapshots."""
+"""The informers behind one run's snapshots."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from launcher.cluster.api import Api
-from launcher.cluster.deadline import aside
+from launcher.cluster.deadline import in_background
 from launcher.cluster.failures import ApiError
 from launcher.cluster.informer import Informer, trimmed
 from launcher.errors import ClusterError
@@ -36,7 +36,7 @@ class RunCache:
         """Set when something of the run's own changes. The rest can wait for the next look."""
         self.served = served
         self._api, self._namespace, self._follow = api, namespace, follow
-        self._mirrors: dict[object, Informer[Any] | None] = {}
+        self._informers: dict[object, Informer[Any] | None] = {}
         self._closed = False
         self._own = f"{labels.KEY}={labels.run_key(namespace, name)}"
         self._stem = name[:8]  # long names are shortened in those of objects
@@ -48,28 +48,32 @@ class RunCache:
         new: dict[object, Informer[Any] | None] = {}
         for kind in own:
             keep = _own_pod if kind == kinds.POD else trimmed
-            new[kind] = self._mirror(kind, keep, labels=self._own)
+            new[kind] = self._informer(kind, keep, labels=self._own)
         for kind in others:
             if kind == kinds.EVENT:
-                new[kind] = self._mirror(kind, self._event, fields=_NOT_ROUTINE, urgent=False)
+                new[kind] = self._informer(kind, self._event, fields=_NOT_ROUTINE, urgent=False)
             else:
-                new.setdefault(kind, self._mirror(kind, trimmed))
+                new.setdefault(kind, self._informer(kind, trimmed))
         if fleet:
             wide: dict[str, Any] = {"everywhere": True, "urgent": False}
             strangers = self._own.replace("=", "!=")
             channels = f"spec.driver={labels.CHANNEL_DRIVER}"
-            new["nodes"] = self._mirror(kinds.NODE, Node.parse, **wide)
-            new["occupants"] = self._mirror(
+            new["nodes"] = self._informer(kinds.NODE, Node.parse, **wide)
+            new["occupants"] = self._informer(
                 kinds.POD, PodInfo.parse, labels=strangers, fields=UNFINISHED, **wide
             )
-            new["channels"] = self._mirror(kinds.RESOURCE_SLICE, _channel, fields=channels, **wide)
-            new["claims"] = self._mirror(kinds.RESOURCE_CLAIM, claim_entry, **wide)
-        new = {key: mirror for key, mirror in new.items() if key not in self._mirrors}
-        for started in [aside(partial(self._start, *each)) for each in new.items()]:
+            new["channels"] = self._informer(
+                kinds.RESOURCE_SLICE, _channel, fields=channels, **wide
+            )
+            new["claims"] = self._informer(kinds.RESOURCE_CLAIM, claim_entry, **wide)
+        new = {key: informer for key, informer in new.items() if key not in self._informers}
+        for started in [in_background(partial(self._start, *each)) for each in new.items()]:
             started.result()
 
     def snapshot(self, topology_key: str) -> Snapshot:
-        found = {key: mirror.values() for key, mirror in self._mirrors.copy().items() if mirror}
+        found = {
+            key: informer.values() for key, informer in self._informers.copy().items() if informer
+        }
         pods, events = found.pop(kinds.POD, ()), found.pop(kinds.EVENT, ())
         nodes, channels = found.get("nodes"), found.get("channels")
         occupants = found.get("occupants")
@@ -87,26 +91,26 @@ class RunCache:
         )
 
     def find(self, kind: Kind, name: str) -> Obj | None:
-        mirror = self._mirrors.get(kind)
-        return mirror.get(f"{self._namespace}/{name}") if mirror else None
+        informer = self._informers.get(kind)
+        return informer.get(f"{self._namespace}/{name}") if informer else None
 
     def refresh(self, wanted: Iterable[Kind], *, nodes: bool = False) -> None:
         for key in (*wanted, *["nodes"] * nodes):
-            if mirror := self._mirrors.get(key):
-                mirror.refresh()
+            if informer := self._informers.get(key):
+                informer.refresh()
 
     @property
     def error(self) -> ClusterError | None:
         """Why the snapshots are going stale, if they are."""
-        return next((m.error for m in self._mirrors.copy().values() if m and m.error), None)
+        return next((m.error for m in self._informers.copy().values() if m and m.error), None)
 
     def close(self) -> None:
         """Returns at once, whatever the cluster is doing."""
         self._closed = True
-        for mirror in filter(None, list(self._mirrors.values())):
-            mirror.stop()
+        for informer in filter(None, list(self._informers.values())):
+            informer.stop()
 
-    def _mirror(
+    def _informer(
         self,
         kind: Kind,
         keep: Callable[[Obj], Any],
@@ -124,17 +128,17 @@ class RunCache:
             selectors["on_change"] = lambda *change: self.changed.set()
         return Informer(self._api, actual, namespace, keep=keep, **selectors)
 
-    def _start(self, key: object, mirror: Informer[Any] | None) -> None:
+    def _start(self, key: object, informer: Informer[Any] | None) -> None:
         try:
-            if mirror:
-                mirror.start() if self._follow else mirror.refresh()
+            if informer:
+                informer.start() if self._follow else informer.refresh()
         except ApiError as error:
             if error.status not in (403, 404) or key in (kinds.POD, kinds.CONFIG_MAP):
                 raise
-            mirror = None
-        self._mirrors[key] = mirror
-        if mirror and self._closed:
-            mirror.stop()
+            informer = None
+        self._informers[key] = informer
+        if informer and self._closed:
+            informer.stop()
 
     def _event(self, event: Obj) -> Obj | None:
         about = event.get("involvedObject") or {}

@@ -15,11 +15,11 @@ from urllib.parse import quote
 
 import urllib3
 
+from launcher.cluster import exec_plugin, transport
 from launcher.cluster import kubeconfig as kubeconfigs
-from launcher.cluster import plugin, route
 from launcher.cluster.deadline import Deadline
+from launcher.cluster.exec_plugin import Credential
 from launcher.cluster.kubeconfig import Target, User
-from launcher.cluster.plugin import Proof
 from launcher.errors import ClusterError
 
 _FILE_SECONDS = 60.0
@@ -49,8 +49,8 @@ class Credentials:
         self._target = target = kubeconfigs.find(kubeconfig, context)
         self.namespace = target.namespace
         try:
-            self.host = route.address(target.cluster.server)
-            self._proxy = route.proxy_for(self.host, target.cluster.proxy_url, os.environ)
+            self.host = transport.address(target.cluster.server)
+            self._proxy = transport.proxy_for(self.host, target.cluster.proxy_url, os.environ)
         except ValueError as error:
             raise target.unusable(str(error)) from None
         self._secure = self.host.startswith("https:")
@@ -58,7 +58,7 @@ class Credentials:
         self._swap = threading.Lock()
         """For replacing the pool. Unlike `_lock`, it is never held while a plugin runs."""
         self._access: Access | None = None
-        self._proof = Proof(expires=0)
+        self._credential = Credential(expires=0)
         self._trusted: object = None
         self._provider: Any = None
         if not target.user.exec and not target.user.auth_provider:
@@ -66,12 +66,12 @@ class Credentials:
 
     def access(self, deadline: Deadline) -> Access:
         """Runs the credential plugin if what it last gave has expired."""
-        if (access := self._access) and time.time() < self._proof.expires:
+        if (access := self._access) and time.time() < self._credential.expires:
             return access
         if not self._lock.acquire(timeout=-1 if deadline.left is None else deadline.left):
             raise self._too_slow(deadline)
         try:
-            if self._access is None or time.time() >= self._proof.expires:
+            if self._access is None or time.time() >= self._credential.expires:
                 return self._renew(deadline)
             return self._access
         except TimeoutError:
@@ -84,7 +84,7 @@ class Credentials:
         if access is not self._access or not self._lock.acquire(blocking=False):
             return  # another thread has seen to it
         try:
-            self._proof, old = replace(self._proof, expires=0), self._target
+            self._credential, old = replace(self._credential, expires=0), self._target
             # Whatever the files have come to say, we stay with the cluster that we began with.
             with contextlib.suppress(ClusterError):
                 new = kubeconfigs.load(old.files, old.context) if old.context else old
@@ -97,7 +97,7 @@ class Credentials:
         """Close idle connections now, and busy ones as they finish. New ones can be made."""
         with self._swap:
             if old := self._access:
-                pool = route.connect(old.host, old.tls, old.server_name, old.proxy)
+                pool = transport.connect(old.host, old.tls, old.server_name, old.proxy)
                 self._access = replace(old, pool=pool)
                 old.pool.close()
 
@@ -109,32 +109,32 @@ class Credentials:
         target = self._target
         cluster, name = target.cluster, target.cluster.tls_server_name or None
         # Secrets never cross a network in the clear.
-        local = cluster.server.startswith("http:") and route.is_loopback(self.host)
-        authority, proof = b"", Proof()
+        local = cluster.server.startswith("http:") and transport.is_loopback(self.host)
+        authority, credential = b"", Credential()
         if self._secure:
             authority = cluster.certificate_authority_data or _read(
                 target, cluster.certificate_authority
             )
         if self._secure or (local and not self._proxy):
-            proof = self._prove(target, authority, deadline)
-        headers = _headers(target.user, proof)
-        trusted = (cluster, authority, proof.certificate, proof.key)
+            credential = self._authenticate(target, authority, deadline)
+        headers = _headers(target.user, credential)
+        trusted = (cluster, authority, credential.certificate, credential.key)
         with self._swap:
             if (old := self._access) and trusted == self._trusted:
                 new = replace(old, headers=headers)
             else:
                 try:
-                    tls = route.tls_for(*trusted) if self._secure else None
+                    tls = transport.tls_for(*trusted) if self._secure else None
                 except ValueError as error:
                     raise target.unusable(str(error)) from None
-                pool = route.connect(self.host, tls, name, self._proxy)
+                pool = transport.connect(self.host, tls, name, self._proxy)
                 new = Access(self.host, headers, tls, name, self._proxy, pool)
-            self._access, self._proof, self._trusted = new, proof, trusted
+            self._access, self._credential, self._trusted = new, credential, trusted
         if old and old.pool is not new.pool:
             old.pool.close()  # its connections carry the old certificate
         return new
 
-    def _prove(self, target: Target, authority: bytes, deadline: Deadline) -> Proof:
+    def _authenticate(self, target: Target, authority: bytes, deadline: Deadline) -> Credential:
         user = target.user
         certificate = user.client_certificate_data or _read(target, user.client_certificate)
         key = certificate and (user.client_key_data or _read(target, user.client_key))
@@ -148,10 +148,10 @@ class Credentials:
             login = base64.b64encode(f"{user.username}:{user.password}".encode())
             authorization = f"Basic {login.decode()}"
         if user.exec and not authorization and not certificate:
-            return plugin.run(user.exec, target.cluster, authority, deadline.left)
+            return exec_plugin.run(user.exec, target.cluster, authority, deadline.left)
         if user.auth_provider and not authorization:
             authorization = deadline.run(lambda: self._ask_provider(target))
-        return Proof(authorization, certificate, key, time.time() + _FILE_SECONDS)
+        return Credential(authorization, certificate, key, time.time() + _FILE_SECONDS)
 
     def _ask_provider(self, target: Target) -> str:
         """The official client knows the old `auth-provider` entries, and how to refresh them."""
@@ -180,9 +180,9 @@ def _read(target: Target, file: str) -> bytes:
         raise target.unusable(f"{file}: {getattr(error, 'strerror', error)}") from None
 
 
-def _headers(user: User, proof: Proof) -> tuple[tuple[str, str], ...]:
+def _headers(user: User, credential: Credential) -> tuple[tuple[str, str], ...]:
     headers = [
-        ("Authorization", proof.authorization),
+        ("Authorization", credential.authorization),
         ("Impersonate-User", user.as_user),
         ("Impersonate-Uid", user.as_uid),
         *(("Impersonate-Group", group) for group in user.as_groups),

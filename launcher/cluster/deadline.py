@@ -43,13 +43,13 @@ class Deadline:
 
     def run(self, work: Callable[[], T]) -> T:
         """Raises TimeoutError. No socket timeout ends a name lookup or a dripping reply."""
-        return work() if self.left is None else aside(work).result(self.left)
+        return work() if self.left is None else in_background(work).result(self.left)
 
     def missed(self, what: str, after: Exception | None = None) -> WaitTimeout:
         return WaitTimeout(f"Timed out waiting for {what}." + (f" {after}" if after else ""))
 
 
-def aside(work: Callable[[], T]) -> Future[T]:
+def in_background(work: Callable[[], T]) -> Future[T]:
     """Start the work on a thread that nobody has to wait for, even at exit."""
     future: Future[T] = Future()
 

@@ -34,7 +34,7 @@ def trimmed(obj: Obj) -> Obj:
 class Informer(Generic[T]):
     """Holds `keep(obj)` for each object, by `namespace/name`; None means keep nothing.
 
-    `on_change(key, old, new)` is called, on the mirror's thread, only when what is kept changes.
+    `on_change(key, old, new)` is called, on the informer's thread, only when what is kept changes.
     """
 
     def __init__(

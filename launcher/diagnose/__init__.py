@@ -18,15 +18,15 @@ from launcher.diagnose import (
     volumes,
 )
 from launcher.diagnose.phrases import tidied
-from launcher.diagnose.room import explain_room
-from launcher.diagnose.scene import Scene
+from launcher.diagnose.shortage import explain_shortage
+from launcher.diagnose.view import SnapshotView
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot
 
-__all__ = ["Rules", "diagnose", "explain_room"]
+__all__ = ["Rules", "diagnose", "explain_shortage"]
 
-Rule = Callable[[Scene], Iterable[Finding]]
+Rule = Callable[[SnapshotView], Iterable[Finding]]
 
 # Causes come before their effects, and a pod that one rule explains is hidden from the later ones.
 _OBSERVED: tuple[Rule, ...] = (
@@ -59,12 +59,12 @@ class Rules(Protocol):
 
 def diagnose(snapshot: Snapshot, now: float, stacks: Iterable[Rules]) -> list[Finding]:
     """Why the snapshot's workload is not running, root cause first. Progress is no finding."""
-    scene = Scene(snapshot, now)
-    observed = _apply(_OBSERVED, scene)
+    view = SnapshotView(snapshot, now)
+    observed = _apply(_OBSERVED, view)
     of_stacks = [finding for stack in stacks for finding in stack.findings(snapshot, now)]
     covered = {subject for finding in of_stacks for subject in finding.subjects}
-    scene.defer_to_stack(covered)
-    inferred = _apply(_INFERRED, scene)
+    view.defer_to_stack(covered)
+    inferred = _apply(_INFERRED, view)
     ranked = [
         *(finding for finding in observed if covered.isdisjoint(finding.subjects)),
         *of_stacks,
@@ -74,10 +74,10 @@ def diagnose(snapshot: Snapshot, now: float, stacks: Iterable[Rules]) -> list[Fi
     return [tidied(finding) for finding in ranked]
 
 
-def _apply(rules: Iterable[Rule], scene: Scene) -> list[Finding]:
+def _apply(rules: Iterable[Rule], view: SnapshotView) -> list[Finding]:
     found = []
     for rule in rules:
-        for finding in rule(scene):
-            scene.explained.update(finding.subjects)
+        for finding in rule(view):
+            view.explained.update(finding.subjects)
             found.append(finding)
     return found

@@ -6,7 +6,14 @@ import re
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import event_evidence, merged, quote
-from launcher.diagnose.scene import Scene, created, first_seen, grouped, is_launched, last_seen
+from launcher.diagnose.view import (
+    SnapshotView,
+    created,
+    first_seen,
+    grouped,
+    is_launched,
+    last_seen,
+)
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
@@ -34,31 +41,31 @@ _PASSING_SHOWN_AFTER = 10.0
 _SURE_AFTER = 30.0
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
+def findings(view: SnapshotView) -> Iterator[Finding]:
     found = []
-    for kind, owners in scene.snapshot.objects.items():
+    for kind, owners in view.snapshot.objects.items():
         if kind in (kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE, kinds.VOLUME_CLAIM):
             continue
         for owner in owners:
-            if ref_of(owner) in scene.deferred or is_deleting(owner):
+            if ref_of(owner) in view.deferred or is_deleting(owner):
                 continue
-            if finding := _explain(scene, owner):
+            if finding := _explain(view, owner):
                 found.append(finding)
     # Sixty StatefulSets that one quota stops are one cause.
     return map(merged, grouped(found, lambda f: (f.code, f.fix, f.waiting_helps)).values())
 
 
-def _explain(scene: Scene, owner: Obj) -> Finding | None:
-    pods = scene.by_owner.get(ref_of(owner), [])
+def _explain(view: SnapshotView, owner: Obj) -> Finding | None:
+    pods = view.by_owner.get(ref_of(owner), [])
     if Kind.of(owner) == kinds.JOB:
         if holds(owner, "Failed") or holds(owner, "FailureTarget"):
-            told = is_launched(owner) or len(scene.unexplained(pods)) < len(pods)
+            told = is_launched(owner) or len(view.unexplained(pods)) < len(pods)
             return None if told else job_failed(owner)
         if holds(owner, "Complete"):
             return None
     if dig(owner, "spec", "suspend") is True:
         return None if is_launched(owner) else _suspended(owner)
-    event = scene.last_event(owner, "FailedCreate", "PodCreateFailed")
+    event = view.last_event(owner, "FailedCreate", "PodCreateFailed")
     # JobSet admits a job's other pods only once its first has a node: what holds that is the cause.
     if event is None or "follower pod" in event.get("message", ""):
         return None
@@ -68,13 +75,13 @@ def _explain(scene: Scene, owner: Obj) -> Finding | None:
         return None
     if wanted is None:  # an operator's pods belong to the objects that it makes, named after it
         stem = f"{name_of(owner)}-"
-        pods = pods or [pod for pod in scene.snapshot.pods if name_of(pod).startswith(stem)]
+        pods = pods or [pod for pod in view.snapshot.pods if name_of(pod).startswith(stem)]
     newest = max(map(created, pods), default=0.0)
     if newest > last_seen(event) or (lacking is None and newest == last_seen(event)):
         return None  # a pod has got through since
     if match := QUOTA_REFUSAL.search(event.get("message", "")[:8000]):
-        return _quota(scene, owner, event, match, wanted or 1, lacking or 1)
-    return refusal(scene, owner, event)
+        return _quota(view, owner, event, match, wanted or 1, lacking or 1)
+    return refusal(view, owner, event)
 
 
 def _wanted(owner: Obj) -> int | None:
@@ -90,15 +97,15 @@ def _wanted(owner: Obj) -> int | None:
 
 
 def _quota(
-    scene: Scene, owner: Obj, event: Obj, match: re.Match[str], wanted: int, lacking: int
+    view: SnapshotView, owner: Obj, event: Obj, match: re.Match[str], wanted: int, lacking: int
 ) -> Finding | None:
     name = match[1]
     try:
         asked, used, hard = (quota_amounts(text) for text in match.groups()[1:])
     except ValueError:
-        return refusal(scene, owner, event)
-    if kinds.RESOURCE_QUOTA in scene.snapshot.objects:
-        quota = scene.snapshot.find(kinds.RESOURCE_QUOTA, name)
+        return refusal(view, owner, event)
+    if kinds.RESOURCE_QUOTA in view.snapshot.objects:
+        quota = view.snapshot.find(kinds.RESOURCE_QUOTA, name)
         used = parse_amounts(dig(quota, "status", "used"))
         hard = parse_amounts(dig(quota, "status", "hard"))
     over = [r for r in asked if r in hard and used.get(r, 0) + asked[r] * lacking > hard[r]]
@@ -136,10 +143,10 @@ def quota_amounts(text: str) -> dict[str, int]:
     return {name: parse_quantity(amount) for name, _, amount in pairs}
 
 
-def refusal(scene: Scene, owner: Obj, event: Obj, what: str = "pods") -> Finding | None:
+def refusal(view: SnapshotView, owner: Obj, event: Obj, what: str = "pods") -> Finding | None:
     """From the event in which an owner tells why it could not create `what`."""
     message = str(event.get("message", ""))
-    lasted = scene.now - first_seen(event)
+    lasted = view.now - first_seen(event)
     judged = any(words in message for words in _VERDICTS)
     passing = not judged or any(words in message.lower() for words in _PASSING)
     # What it names may have been made a moment after the owner.

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from launcher.diagnose.capacity import PASSING_BARS, Capacity
+from launcher.diagnose.node_fit import TEMPORARY, Capacity
 from launcher.diagnose.phrases import event_evidence, quote
-from launcher.diagnose.scene import last_seen, verdict
+from launcher.diagnose.view import last_seen, scheduler_message
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
@@ -84,13 +84,13 @@ def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:
 def _nodes_exist(snapshot: Snapshot, pod: Obj, pods: int) -> bool:
     """A fixed pool beside an autoscaler gets the same refusal whenever it is full."""
     offers = Capacity(snapshot).offers(pod["spec"])
-    return sum(offer.bar is None or offer.bar in PASSING_BARS for offer in offers) >= pods
+    return sum(offer.blocker is None or offer.blocker in TEMPORARY for offer in offers) >= pods
 
 
 def _lacks_a_node(pod: Obj) -> bool:
     if not is_unplaced(pod):
         return False
-    message = verdict(pod).lower()
+    message = scheduler_message(pod).lower()
     return not any(word in message for word in _NOT_ABOUT_NODES)
 
 

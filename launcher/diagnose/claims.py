@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import event_evidence, refs, who
-from launcher.diagnose.scene import Scene, grouped
+from launcher.diagnose.view import SnapshotView, grouped
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
@@ -29,9 +29,9 @@ def by_template(pods: list[Obj]) -> dict[str, list[Obj]]:
     return users
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
-    snapshot = scene.snapshot
-    users = by_template([*scene.unbound, *scene.starting])
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    snapshot = view.snapshot
+    users = by_template([*view.unbound, *view.starting])
     domains = grouped(snapshot.all(kinds.COMPUTE_DOMAIN), template_of)
     templates = {name_of(template): template for template in snapshot.all(kinds.CLAIM_TEMPLATE)}
     claims = {name_of(claim): claim for claim in snapshot.all(kinds.RESOURCE_CLAIM)}
@@ -39,17 +39,17 @@ def findings(scene: Scene) -> Iterator[Finding]:
         pods, rivals = users.get(name, []), domains.get(name, [])
         if template := templates.get(name):
             yield from filter(None, (_stale(template, each, pods, claims) for each in rivals))
-        elif finding := _missing(scene, name, rivals[0] if rivals else None, pods):
+        elif finding := _missing(view, name, rivals[0] if rivals else None, pods):
             yield finding
 
 
-def _missing(scene: Scene, name: str, domain: Obj | None, pods: list[Obj]) -> Finding | None:
+def _missing(view: SnapshotView, name: str, domain: Obj | None, pods: list[Obj]) -> Finding | None:
     pods = [pod for pod in pods if not dig(pod, "status", "resourceClaimStatuses")]
-    event = scene.last_event(pods[0], "FailedResourceClaimCreation") if pods else None
-    if not event and kinds.CLAIM_TEMPLATE not in scene.snapshot.objects:
+    event = view.last_event(pods[0], "FailedResourceClaimCreation") if pods else None
+    if not event and kinds.CLAIM_TEMPLATE not in view.snapshot.objects:
         return None
     if domain and not is_deleting(domain):
-        if scene.age(domain) < _SLOW_CONTROLLER:
+        if view.age(domain) < _SLOW_CONTROLLER:
             return None
         return Finding(
             "claim-template-missing",
@@ -61,14 +61,14 @@ def _missing(scene: Scene, name: str, domain: Obj | None, pods: list[Obj]) -> Fi
             (Evidence(ref_of(domain), f"no ResourceClaimTemplate {name}"),),
             refs([*pods, domain]),
         )
-    age = max(map(scene.age, pods), default=0.0)
+    age = max(map(view.age, pods), default=0.0)
     if age < _JUST_MADE:
         return None
     return Finding(
         "claim-template-missing",
         f"{who(pods)} cannot be placed: the claim template {name} does not exist.",
         f"Create the ComputeDomain whose channel.resourceClaimTemplate.name is {name}, "
-        f"in namespace {scene.snapshot.namespace}, or correct the name.",
+        f"in namespace {view.snapshot.namespace}, or correct the name.",
         age < _SURE_AFTER,
         (event_evidence(event) if event else Evidence(ref_of(pods[0]), f"claims from {name}"),),
         refs(pods),

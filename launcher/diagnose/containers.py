@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from launcher.diagnose.images import image_of, wrong_architecture
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
-from launcher.diagnose.scene import Scene, grouped, is_launched, last_seen, owner_of, scheduled_at
+from launcher.diagnose.view import (
+    SnapshotView,
+    grouped,
+    is_launched,
+    last_seen,
+    owner_of,
+    scheduled_at,
+)
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import JOB, Obj
@@ -70,28 +77,28 @@ class Exit(NamedTuple):
         return tuple((self.ended.get("message") or "").splitlines()[-20:])
 
 
-def missing_config(scene: Scene) -> Iterator[Finding]:
-    for absent, pods in grouped(scene.starting, lambda pod: _absent(scene, pod)).items():
+def missing_config(view: SnapshotView) -> Iterator[Finding]:
+    for absent, pods in grouped(view.starting, lambda pod: _absent(view, pod)).items():
         lack = f"has no key {absent.key}" if absent.key else "does not exist"
         needs = f"{who(pods)} cannot start: the {absent.kind} {absent.name} {lack}."
-        fix = "Add the key" if absent.key else f"Create it in namespace {scene.snapshot.namespace}"
+        fix = "Add the key" if absent.key else f"Create it in namespace {view.snapshot.namespace}"
         fix += ", or correct the name."
-        soon = _missing_for(scene, pods[0]) < _MISSING_SURE_AFTER
-        evidence = (Evidence(ref_of(pods[0]), quote(_setup_error(scene, pods[0]))),)
+        soon = _missing_for(view, pods[0]) < _MISSING_SURE_AFTER
+        evidence = (Evidence(ref_of(pods[0]), quote(_setup_error(view, pods[0]))),)
         if absent.kind == "Secret":
             yield Finding("missing-secret", needs, fix, soon, evidence, refs(pods))
         else:
             yield Finding("missing-config-map", needs, fix, soon, evidence, refs(pods))
 
 
-def _missing_for(scene: Scene, pod: Obj) -> float:
+def _missing_for(view: SnapshotView, pod: Obj) -> float:
     """An event is proof only up to when it was last repeated."""
-    event = scene.mount_failure(pod)
-    return (last_seen(event) if event else scene.now) - scheduled_at(pod)
+    event = view.mount_failure(pod)
+    return (last_seen(event) if event else view.now) - scheduled_at(pod)
 
 
-def _absent(scene: Scene, pod: Obj) -> _Absent | None:
-    if not (message := _setup_error(scene, pod)):
+def _absent(view: SnapshotView, pod: Obj) -> _Absent | None:
+    if not (message := _setup_error(view, pod)):
         return None
     if match := _MISSING.search(message):
         return _Absent("Secret" if match[1] == "secret" else "ConfigMap", match[2], "")
@@ -99,28 +106,28 @@ def _absent(scene: Scene, pod: Obj) -> _Absent | None:
     return _Absent(match[2], match[3], match[1]) if match else None
 
 
-def _setup_error(scene: Scene, pod: Obj) -> str:
+def _setup_error(view: SnapshotView, pod: Obj) -> str:
     for status in container_statuses(pod):
         if dig(status, "state", "waiting", "reason") == "CreateContainerConfigError":
             return str(status["state"]["waiting"].get("message", ""))[:2000]
-    event = scene.mount_failure(pod)
+    event = view.mount_failure(pod)
     return str(event.get("message", ""))[:2000] if event else ""
 
 
-def crashes(scene: Scene) -> Iterator[Finding]:
+def crashes(view: SnapshotView) -> Iterator[Finding]:
     # A pod that was deleted or evicted did not die of its own accord.
     failed = [
         pod
-        for pod in scene.unexplained(scene.failed)
+        for pod in view.unexplained(view.failed)
         if not is_deleting(pod) and not condition(pod, "DisruptionTarget")
     ]
-    exits = [e for pod in (*failed, *scene.starting) if (e := last_exit(pod))]
+    exits = [e for pod in (*failed, *view.starting) if (e := last_exit(pod))]
     for gang_exits in grouped(exits, lambda e: _gang(e.pod) or "").values():
-        if finding := _culprit(scene, gang_exits):
+        if finding := _culprit(view, gang_exits):
             yield finding
 
 
-def _culprit(scene: Scene, exits: list[Exit]) -> Finding | None:
+def _culprit(view: SnapshotView, exits: list[Exit]) -> Finding | None:
     """When one rank dies its peers follow, so a gang gets one finding: the most telling."""
     if starved := [e for e in exits if e.ended.get("reason") == "OOMKilled"]:
         followers = [e.pod for e in exits if e.ended.get("reason") != "OOMKilled"]
@@ -128,12 +135,12 @@ def _culprit(scene: Scene, exits: list[Exit]) -> Finding | None:
     if foreign := [e for e in exits if "exec format error" in (e.ended.get("message") or "")]:
         first, pods = foreign[0], [e.pod for e in foreign]
         image = image_of(first.pod, first.status)
-        return wrong_architecture(scene, image, pods, (first.evidence,), sure=True)
+        return wrong_architecture(view, image, pods, (first.evidence,), sure=True)
     if failed := [e for e in exits if phase_of(e.pod) == "Failed"]:
         # The driver reports the end of a job of its own.
-        return None if is_launched(failed[0].pod) else _failed(scene, failed)
+        return None if is_launched(failed[0].pod) else _failed(view, failed)
     exits = sorted(exits, key=lambda e: -e.restarts)
-    return _crash_loop(scene, exits[0], [e.pod for e in exits])
+    return _crash_loop(view, exits[0], [e.pod for e in exits])
 
 
 def _out_of_memory(first: Exit, pods: list[Obj], followers: list[Obj]) -> Finding:
@@ -162,9 +169,9 @@ def _out_of_memory(first: Exit, pods: list[Obj], followers: list[Obj]) -> Findin
     )
 
 
-def _failed(scene: Scene, exits: list[Exit]) -> Finding:
+def _failed(view: SnapshotView, exits: list[Exit]) -> Finding:
     first, pods = exits[0], [e.pod for e in exits]
-    job = next((j for j in scene.snapshot.all(JOB) if ref_of(j) == owner_of(first.pod)), None)
+    job = next((j for j in view.snapshot.all(JOB) if ref_of(j) == owner_of(first.pod)), None)
     retried = bool(dig(job, "spec", "backoffLimit")) and not (job and holds(job, "Failed"))
     others = f"; {count(len(pods) - 1, 'other pod')} failed no earlier" if len(pods) > 1 else ""
     return Finding(
@@ -178,17 +185,17 @@ def _failed(scene: Scene, exits: list[Exit]) -> Finding:
     )
 
 
-def _crash_loop(scene: Scene, first: Exit, pods: list[Obj]) -> Finding | None:
+def _crash_loop(view: SnapshotView, first: Exit, pods: list[Obj]) -> Finding | None:
     if first.restarts < _LOOP_AT_RESTARTS:
         return None
     gang = _gang(first.pod)
-    peers = [pod for pod in scene.live if _gang(pod) in (gang, None)]
+    peers = [pod for pod in view.live if _gang(pod) in (gang, None)]
     alone = _ran_without(first, peers)
     if alone and first.restarts < _LOOP_DESPITE_PEERS_AT_RESTARTS:
         return None
     probes = [
         event
-        for event in scene.events(first.pod, "Unhealthy")
+        for event in view.events(first.pod, "Unhealthy")
         if event.get("message", "").startswith(("Startup probe", "Liveness probe"))
     ]
     probed = bool(probes) and first.ended.get("exitCode") in (0, 137, 143)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from launcher.diagnose.capacity import Offer, holders, seats
-from launcher.diagnose.room import Need
-from launcher.diagnose.scene import Scene, is_launched, owner_of
+from launcher.diagnose.node_fit import NodeFit, holders, slots
+from launcher.diagnose.shortage import Demand
+from launcher.diagnose.view import SnapshotView, is_launched, owner_of
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.text import count
@@ -15,17 +15,19 @@ from launcher.text import count
 _NOT_GANGS = ("ReplicaSet/", "DaemonSet/")
 
 
-def deadlock(scene: Scene, need: Need, placed: list[Obj], offers: list[Offer]) -> Finding | None:
+def deadlock(
+    view: SnapshotView, need: Demand, placed: list[Obj], fits: list[NodeFit]
+) -> Finding | None:
     if not placed or not need.gpus or owner_of(placed[0]).startswith(_NOT_GANGS):
         return None
     waiting = Counter(
         occupant.holder
-        for occupant in scene.snapshot.occupants or ()
+        for occupant in view.snapshot.occupants or ()
         if occupant.node is None and occupant.gpus and not (occupant.gated or occupant.deleting)
     )
-    held = holders(offers, gpus=True)
+    held = holders(fits, gpus=True)
     rivals = [r for r, _ in held.most_common() if r in waiting and not r.startswith(_NOT_GANGS)]
-    if not rivals or seats(offers) + sum(held[rival] for rival in rivals) < need.pods:
+    if not rivals or slots(fits) + sum(held[rival] for rival in rivals) < need.pods:
         return None
     rival = rivals[0]
     # launcher gives back a gang that is partly placed, on whichever side it is.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.diagnose.capacity import maintenance_of
+from launcher.diagnose.node_fit import maintenance_of
 from launcher.diagnose.phrases import MOST_EVIDENCE, duration, quote, refs, who
-from launcher.diagnose.scene import Scene, grouped, owner_of
+from launcher.diagnose.view import SnapshotView, grouped, owner_of
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, is_deleting, parse_time, ref_of
@@ -16,25 +16,25 @@ from launcher.text import count, some
 _STUCK_AFTER = 300.0
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
-    yield from _lost_nodes(scene)
-    by_reason = grouped(scene.unexplained(scene.failed), lambda pod: _disruption(pod).get("reason"))
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    yield from _lost_nodes(view)
+    by_reason = grouped(view.unexplained(view.failed), lambda pod: _disruption(pod).get("reason"))
     for reason, pods in by_reason.items():
-        yield _put_off(scene, reason, pods)
-    yield from _stuck(scene)
+        yield _put_off(view, reason, pods)
+    yield from _stuck(view)
 
 
-def _lost_nodes(scene: Scene) -> Iterator[Finding]:
-    nodes = scene.snapshot.nodes or {}
+def _lost_nodes(view: SnapshotView) -> Iterator[Finding]:
+    nodes = view.snapshot.nodes or {}
     down = {name for name, node in nodes.items() if not node.ready}
-    pods = [pod for pod in scene.live if node_of(pod) in down] if down else []
+    pods = [pod for pod in view.live if node_of(pod) in down] if down else []
     pods += [
         pod
-        for pod in scene.failed
-        if scene.snapshot.is_stranded(pod) and (phase_of(pod) != "Failed" or _disruption(pod))
+        for pod in view.failed
+        if view.snapshot.is_stranded(pod) and (phase_of(pod) != "Failed" or _disruption(pod))
     ]
-    if scene.snapshot.nodes is None:
-        pods += [pod for pod in scene.starting if _marked_not_ready(scene, pod)]
+    if view.snapshot.nodes is None:
+        pods += [pod for pod in view.starting if _marked_not_ready(view, pod)]
     if not pods:
         return
     names = sorted({node_of(pod) or "" for pod in pods})
@@ -50,10 +50,10 @@ def _lost_nodes(scene: Scene) -> Iterator[Finding]:
     )
 
 
-def _marked_not_ready(scene: Scene, pod: Obj) -> bool:
+def _marked_not_ready(view: SnapshotView, pod: Obj) -> bool:
     """The node controller clears Ready alone; a live kubelet clears ContainersReady with it."""
     return condition(pod, "ContainersReady").get("status") == "True" and bool(
-        scene.last_event(pod, "NodeNotReady")
+        view.last_event(pod, "NodeNotReady")
     )
 
 
@@ -64,13 +64,13 @@ def _disruption(pod: Obj) -> Obj:
     return pod["status"] if dig(pod, "status", "reason") in ("Evicted", "Preempting") else {}
 
 
-def _put_off(scene: Scene, reason: str, pods: list[Obj]) -> Finding:
+def _put_off(view: SnapshotView, reason: str, pods: list[Obj]) -> Finding:
     message = quote(_disruption(pods[0]).get("message") or reason)
     evidence = (Evidence(ref_of(pods[0]), f"{reason}: {message}"),)
     owners = {owner_of(pod) for pod in pods}
     # The peers that die with it are bystanders.
     subjects = refs(
-        [*pods, *(p for p in scene.failed if owner_of(p) in owners and not _disruption(p))]
+        [*pods, *(p for p in view.failed if owner_of(p) in owners and not _disruption(p))]
     )
     where = some(sorted({node_of(pod) or "" for pod in pods}))
     if reason.startswith("Preempt"):
@@ -83,7 +83,7 @@ def _put_off(scene: Scene, reason: str, pods: list[Obj]) -> Finding:
             evidence,
             subjects,
         )
-    node = scene.node(pods[0])
+    node = view.node(pods[0])
     if node and (work := maintenance_of(node)):
         return Finding(
             "node-maintenance",
@@ -105,11 +105,11 @@ def _put_off(scene: Scene, reason: str, pods: list[Obj]) -> Finding:
     )
 
 
-def _stuck(scene: Scene) -> Iterator[Finding]:
+def _stuck(view: SnapshotView) -> Iterator[Finding]:
     def overdue(pod: Obj) -> float:
-        return scene.now - parse_time(pod["metadata"]["deletionTimestamp"])
+        return view.now - parse_time(pod["metadata"]["deletionTimestamp"])
 
-    deleting = [pod for pod in scene.unexplained(scene.ended) if is_deleting(pod)]
+    deleting = [pod for pod in view.unexplained(view.ended) if is_deleting(pod)]
     if not (pods := [pod for pod in deleting if overdue(pod) > _STUCK_AFTER]):
         return
     finalizers = pods[0]["metadata"].get("finalizers")

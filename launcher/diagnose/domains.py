@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.phrases import MOST_EVIDENCE, duration, refs
-from launcher.diagnose.scene import (
-    Scene,
+from launcher.diagnose.view import (
+    SnapshotView,
     created,
     grouped,
     has_begun,
@@ -31,19 +31,19 @@ _DAEMON_GIVEN_UP_AFTER = 1200.0  # the length of its own startup probe
 _NOT_PREPARED = "FailedPrepareDynamicResources"
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
-    domains = [d for d in scene.snapshot.all(kinds.COMPUTE_DOMAIN) if not is_deleting(d)]
-    domains = [domain for domain in domains if ref_of(domain) not in scene.explained]
-    users = by_template(scene.live) if domains else {}
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    domains = [d for d in view.snapshot.all(kinds.COMPUTE_DOMAIN) if not is_deleting(d)]
+    domains = [domain for domain in domains if ref_of(domain) not in view.explained]
+    users = by_template(view.live) if domains else {}
     members = [(d, users[template_of(d)]) for d in domains if template_of(d) in users]
-    yield from _splits(scene, members)
+    yield from _splits(view, members)
     for domain, pods in members:
-        if finding := _unformed(scene, domain, pods):
+        if finding := _unformed(view, domain, pods):
             yield finding
 
 
-def _splits(scene: Scene, members: list[tuple[Obj, list[Obj]]]) -> Iterator[Finding]:
-    snapshot = scene.snapshot
+def _splits(view: SnapshotView, members: list[tuple[Obj, list[Obj]]]) -> Iterator[Finding]:
+    snapshot = view.snapshot
     cliques = {
         entry.get("name"): entry.get("cliqueID")
         for domain, _ in members
@@ -53,7 +53,7 @@ def _splits(scene: Scene, members: list[tuple[Obj, list[Obj]]]) -> Iterator[Find
     # launcher marks the pods that must share a rack. Of others' domains, one that is too large
     # for a rack spans several on purpose.
     groups = [
-        *grouped(scene.live, lambda pod: labels_of(pod).get(labels.GROUP)).values(),
+        *grouped(view.live, lambda pod: labels_of(pod).get(labels.GROUP)).values(),
         *(p for _, p in members if len(p) <= _MOST_NODES_IN_A_RACK and not is_launched(p[0])),
     ]
     for pods in groups:
@@ -73,7 +73,7 @@ def _splits(scene: Scene, members: list[tuple[Obj, list[Obj]]]) -> Iterator[Find
             )
 
 
-def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
+def _unformed(view: SnapshotView, domain: Obj, pods: list[Obj]) -> Finding | None:
     whole = dig(domain, "status", "status") == "Ready"
     joined = _joined(domain)
     bound = [pod for pod in pods if node_of(pod)]
@@ -82,18 +82,18 @@ def _unformed(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
         return None  # with host-managed IMEX there are no daemons to join
     if not late and whole:
         return None
-    if len(scene.unexplained(pods)) < len(pods):
+    if len(view.unexplained(pods)) < len(pods):
         return None
     wanted = _wanted(domain)
-    if bound and wanted not in (0, len(bound)) and at_barrier(scene, domain, bound):
+    if bound and wanted not in (0, len(bound)) and at_barrier(view, domain, bound):
         complete = len(bound) == len(pods)
-        finding = _wrong_size(scene, domain, pods) if complete else _waits_on_gates(domain, pods)
+        finding = _wrong_size(view, domain, pods) if complete else _waits_on_gates(domain, pods)
         if finding:
             return finding
     unplaced = any(not node_of(pod) and not gates_of(pod) for pod in pods)
     if not late or (unplaced and not joined):
         return None  # at a barrier, whatever keeps that pod off a node is the cause
-    return _stalled(scene, domain, bound, late)
+    return _stalled(view, domain, bound, late)
 
 
 def _joined(domain: Obj) -> set[str | None]:
@@ -102,12 +102,12 @@ def _joined(domain: Obj) -> set[str | None]:
     return {each.get("name") for each in _entries(domain) if each.get("status", whole) == "Ready"}
 
 
-def at_barrier(scene: Scene, domain: Obj, bound: list[Obj]) -> bool:
+def at_barrier(view: SnapshotView, domain: Obj, bound: list[Obj]) -> bool:
     """Whether no pod starts, though each has had time to: the mode itself cannot be read."""
-    if _joined(domain) or any(map(scene.is_set_up, bound)):
+    if _joined(domain) or any(map(view.is_set_up, bound)):
         return False
-    refused = all(scene.last_event(pod, _NOT_PREPARED) for pod in bound)
-    waited = scene.now - max(map(scheduled_at, bound))
+    refused = all(view.last_event(pod, _NOT_PREPARED) for pod in bound)
+    waited = view.now - max(map(scheduled_at, bound))
     return refused or waited >= _HELD_AFTER
 
 
@@ -130,10 +130,10 @@ def _waits_on_gates(domain: Obj, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _wrong_size(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
+def _wrong_size(view: SnapshotView, domain: Obj, pods: list[Obj]) -> Finding | None:
     wanted = _wanted(domain)
     # launcher counts right, so the rest of its pods are on their way.
-    if is_launched(pods[0]) or scene.now - max(map(created, pods)) < _MEMBERS_MADE_WITHIN:
+    if is_launched(pods[0]) or view.now - max(map(created, pods)) < _MEMBERS_MADE_WITHIN:
         return None
     return Finding(
         "domain-size",
@@ -147,10 +147,10 @@ def _wrong_size(scene: Scene, domain: Obj, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Finding | None:
-    quiet = scene.now - max(_status_written(domain), *map(scheduled_at, bound))
+def _stalled(view: SnapshotView, domain: Obj, bound: list[Obj], late: list[Obj]) -> Finding | None:
+    quiet = view.now - max(_status_written(domain), *map(scheduled_at, bound))
     if quiet >= _DAEMON_STALLED_AFTER and not _status_written(domain):
-        quiet = min(quiet, scene.now - max(map(started_at, bound)))
+        quiet = min(quiet, view.now - max(map(started_at, bound)))
     if quiet < _DAEMON_STALLED_AFTER:
         return None
     listed = {entry.get("name") for entry in _entries(domain)}
@@ -159,8 +159,8 @@ def _stalled(scene: Scene, domain: Obj, bound: list[Obj], late: list[Obj]) -> Fi
     nodes = sorted({node_of(pod) or "" for pod in culprits})
     absent = max(_wanted(domain) - len(bound), 0) if len(late) == len(bound) else 0
     # A node gets its daemon only once the pod's volumes are mounted, which can be slow.
-    tried = all(node_of(pod) in listed or scene.last_event(pod, _NOT_PREPARED) for pod in culprits)
-    stuck = tried and not absent and not any(map(scene.is_set_up, late))
+    tried = all(node_of(pod) in listed or view.last_event(pod, _NOT_PREPARED) for pod in culprits)
+    stuck = tried and not absent and not any(map(view.is_set_up, late))
     return Finding(
         "domain-daemon",
         f"The IMEX daemon of ComputeDomain {name_of(domain)} is not ready on {some(nodes, 6)}: "

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from launcher.diagnose import mismatch
-from launcher.diagnose.capacity import Capacity, seats
+from launcher.diagnose.node_fit import Capacity, slots
 from launcher.diagnose.phrases import quote, refs, who
-from launcher.diagnose.scene import Scene, grouped, owner_of, verdict
+from launcher.diagnose.view import SnapshotView, grouped, owner_of, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import condition, dig, is_deleting, name_of, ref_of
@@ -49,12 +49,12 @@ class Gang:
 
 
 def gangs_in(
-    scene: Scene, scheduler: str, kind: Kind, group_of: Callable[[Obj], str | None]
+    view: SnapshotView, scheduler: str, kind: Kind, group_of: Callable[[Obj], str | None]
 ) -> Iterator[Gang]:
     """The gangs that lack a bound pod. `group_of` reads a pod or a pod template."""
-    snapshot = scene.snapshot
+    snapshot = view.snapshot
     objects = [obj for each in snapshot.objects.values() for obj in each if not is_deleting(obj)]
-    pods = grouped(scene.live, group_of)
+    pods = grouped(view.live, group_of)
     owners = grouped(objects, lambda obj: group_of(dig(obj, "spec", "template", default={})))
     groups = {name_of(group): group for group in snapshot.all(kind)}
     # An operator may own the group, and make no pods until the scheduler has taken it.
@@ -66,20 +66,20 @@ def gangs_in(
                 owners.setdefault(name, [owner])
     for name in {**pods, **owners}:
         gang = Gang(scheduler, name, groups.get(name), pods.get(name, ()), owners.get(name, ()))
-        if gang.waiting or not (gang.pods or any(ref_of(o) in scene.by_owner for o in gang.owners)):
+        if gang.waiting or not (gang.pods or any(ref_of(o) in view.by_owner for o in gang.owners)):
             yield gang
 
 
-def missing_group(scene: Scene, gang: Gang, kind: Kind) -> Finding | None:
-    waited = max(map(scene.age, [*gang.pods, *gang.owners]))
-    if gang.group or kind not in scene.snapshot.objects or waited < SETTLES_WITHIN:
+def missing_group(view: SnapshotView, gang: Gang, kind: Kind) -> Finding | None:
+    waited = max(map(view.age, [*gang.pods, *gang.owners]))
+    if gang.group or kind not in view.snapshot.objects or waited < SETTLES_WITHIN:
         return None
     member = (gang.pods or gang.owners)[0]
     return Finding(
         "pod-group-missing",
         f"{ref_of(member)} names {gang.title}, which does not exist, so {gang.scheduler} places "
         "none of its pods.",
-        f"Create it ({kind.api_version}) in namespace {scene.snapshot.namespace}, or correct "
+        f"Create it ({kind.api_version}) in namespace {view.snapshot.namespace}, or correct "
         "the name.",
         True,
         (Evidence(ref_of(member), f"names {gang.title}"),),
@@ -91,13 +91,13 @@ def is_whole(gang: Gang) -> bool:
     return sum(not gates_of(pod) for pod in gang.pods) >= gang.least
 
 
-def incomplete(scene: Scene, gang: Gang) -> Finding | None:
+def incomplete(view: SnapshotView, gang: Gang) -> Finding | None:
     """Too few members exist, and neither a gate nor a refused pod explains it."""
     if not gang.waiting or len(gang.pods) >= gang.least:
         return None
-    if min(map(scene.age, gang.pods)) < SETTLES_WITHIN:
+    if min(map(view.age, gang.pods)) < SETTLES_WITHIN:
         return None
-    if any(scene.last_event(owner, "FailedCreate") for owner in gang.owners):
+    if any(view.last_event(owner, "FailedCreate") for owner in gang.owners):
         return None
     return Finding(
         "gang-incomplete",
@@ -121,7 +121,9 @@ def queued(what: str, queue: str, why: str, evidence: Evidence, subjects: Sequen
     )
 
 
-def no_room(scene: Scene, gang: Gang, culprit: Obj | None, *, one_rack: bool) -> Finding | None:
+def no_room(
+    view: SnapshotView, gang: Gang, culprit: Obj | None, *, one_rack: bool
+) -> Finding | None:
     """The shortfall of a gang. `culprit` is a member that fitted nowhere, if one is known."""
     pod = culprit or gang.waiting[0]
     spec, requests = pod["spec"], pod_requests(pod["spec"])
@@ -131,22 +133,22 @@ def no_room(scene: Scene, gang: Gang, culprit: Obj | None, *, one_rack: bool) ->
         if pod_requests(other["spec"]) == requests
         and other["spec"].get("nodeSelector") == spec.get("nodeSelector")
     ]
-    offers = Capacity(scene.snapshot).offers(spec)
-    if scene.snapshot.nodes and mismatch.explain(owner_of(pod), spec, offers, may_change=True):
+    fits = Capacity(view.snapshot).offers(spec)
+    if view.snapshot.nodes and mismatch.explain(owner_of(pod), spec, fits, may_change=True):
         return None  # no node will ever do, and the general rule says why
-    places = list(grouped(offers, lambda offer: offer.rack).values()) if one_rack else [offers]
-    room = max(map(seats, places), default=0)
-    if scene.snapshot.nodes is not None and room < len(alike):
+    places = list(grouped(fits, lambda fit: fit.rack).values()) if one_rack else [fits]
+    room = max(map(slots, places), default=0)
+    if view.snapshot.nodes is not None and room < len(alike):
         where = "the best rack has" if one_rack else "there is"
         short = f"{len(alike)} like {name_of(pod)} need a place and {where} room for {room}"
         short += f", which is {len(alike) - room} short"
     elif culprit:
-        short = f"{who([culprit])} fits nowhere: {quote(verdict(culprit))}"
+        short = f"{who([culprit])} fits nowhere: {quote(scheduler_message(culprit))}"
     else:
         return None
     seen = sum(condition(p, "PodScheduled").get("reason") == "Unschedulable" for p in gang.waiting)
     hidden = seen < len(gang.waiting)
-    said = culprit and Evidence(ref_of(culprit), quote(verdict(culprit), 800))
+    said = culprit and Evidence(ref_of(culprit), quote(scheduler_message(culprit), 800))
     return Finding(
         "gang-no-room",
         f"{gang.scheduler} places the {count(gang.least, 'pod')} of {gang.title} together or not "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import duration, refs, who
-from launcher.diagnose.scene import Scene, grouped
+from launcher.diagnose.view import SnapshotView, grouped
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.objects import ref_of
@@ -18,10 +18,10 @@ _QUEUEING_GATES = ("grove.io/", "kueue.x-k8s.io/")
 _SLOW_QUEUE = 240.0
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
-    held = [pod for pod in scene.undeferred(scene.gated) if labels.GATE not in gates_of(pod)]
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    held = [pod for pod in view.undeferred(view.gated) if labels.GATE not in gates_of(pod)]
     for gates, pods in grouped(held, lambda pod: tuple(gates_of(pod))).items():
-        age = max(map(scene.age, pods))
+        age = max(map(view.age, pods))
         routine = all(gate.startswith(_QUEUEING_GATES) for gate in gates)
         if age >= (_SLOW_QUEUE if routine else _JUST_MADE):
             yield Finding(

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
-from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
+from launcher.diagnose.view import (
+    SnapshotView,
+    first_seen,
+    grouped,
+    last_seen,
+    scheduled_at,
+    times_seen,
+)
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, ref_of
@@ -34,20 +41,20 @@ _REFUSED_WITHIN = 40.0
 _SHOW_WITHOUT_EVENTS_AFTER = 45.0
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
-    for image, pods in grouped(scene.starting, _unpulled_image).items():
-        worst = max(pods, key=lambda pod: sum(map(times_seen, _failures(scene, pod))))
-        if finding := _explain(scene, image, [worst, *(p for p in pods if p is not worst)]):
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    for image, pods in grouped(view.starting, _unpulled_image).items():
+        worst = max(pods, key=lambda pod: sum(map(times_seen, _failures(view, pod))))
+        if finding := _explain(view, image, [worst, *(p for p in pods if p is not worst)]):
             yield finding
 
 
-def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
+def _explain(view: SnapshotView, image: str, pods: list[Obj]) -> Finding | None:
     pod = pods[0]
     waiting = dig(_unpulled(pod), "state", "waiting")
-    events = _failures(scene, pod)
+    events = _failures(view, pod)
     failures = sum(map(times_seen, events))
     hopeless = waiting["reason"] in _HOPELESS
-    if not hopeless and not _keeps_failing(scene, pod, events):
+    if not hopeless and not _keeps_failing(view, pod, events):
         return None
     # ImagePullBackOff's own message may leave out what the registry said.
     message = (events[-1] if events else waiting).get("message") or waiting["reason"]
@@ -61,7 +68,7 @@ def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
         *map(event_evidence, events[-1:]),
     )
     if any(words in message for words in _WRONG_PLATFORM):
-        return wrong_architecture(scene, image, pods, evidence, sure=sure)
+        return wrong_architecture(view, image, pods, evidence, sure=sure)
     tries = f" after {count(failures, 'attempt')}" if failures else ""
     return Finding(
         "image-pull",
@@ -75,19 +82,19 @@ def _explain(scene: Scene, image: str, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _keeps_failing(scene: Scene, pod: Obj, failures: list[Obj]) -> bool:
+def _keeps_failing(view: SnapshotView, pod: Obj, failures: list[Obj]) -> bool:
     if not failures:
-        return scene.now - scheduled_at(pod) >= _SHOW_WITHOUT_EVENTS_AFTER
-    pulling = scene.last_event(pod, "Pulling")
-    if pulling and last_seen(failures[-1]) < last_seen(pulling) < scene.now - _REFUSED_WITHIN:
+        return view.now - scheduled_at(pod) >= _SHOW_WITHOUT_EVENTS_AFTER
+    pulling = view.last_event(pod, "Pulling")
+    if pulling and last_seen(failures[-1]) < last_seen(pulling) < view.now - _REFUSED_WITHIN:
         return False
     return sum(map(times_seen, failures)) >= _SHOW_AT_FAILURES
 
 
 def wrong_architecture(
-    scene: Scene, image: str, pods: list[Obj], evidence: tuple[Evidence, ...], *, sure: bool
+    view: SnapshotView, image: str, pods: list[Obj], evidence: tuple[Evidence, ...], *, sure: bool
 ) -> Finding:
-    node = scene.node(pods[0])
+    node = view.node(pods[0])
     arch = (node and node.labels.get("kubernetes.io/arch")) or "the node's architecture"
     return Finding(
         "wrong-architecture",
@@ -122,6 +129,6 @@ def _unpulled_image(pod: Obj) -> str | None:
     return image_of(pod, status) if status else None
 
 
-def _failures(scene: Scene, pod: Obj) -> list[Obj]:
+def _failures(view: SnapshotView, pod: Obj) -> list[Obj]:
     pulling = f'Failed to pull image "{_unpulled_image(pod)}"'
-    return [event for event in scene.events(pod, "Failed") if pulling in event.get("message", "")]
+    return [event for event in view.events(pod, "Failed") if pulling in event.get("message", "")]

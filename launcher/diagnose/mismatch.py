@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from launcher.diagnose.capacity import PASSING_BARS, Bar, Offer, requests_of
+from launcher.diagnose.node_fit import TEMPORARY, Blocker, NodeFit, requests_of
 from launcher.diagnose.phrases import MOST_EVIDENCE
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
@@ -15,23 +15,23 @@ from launcher.text import count, some
 _ARCH = "kubernetes.io/arch"
 
 
-def explain(what: str, pod_spec: Obj, offers: list[Offer], *, may_change: bool) -> Finding | None:
+def explain(what: str, pod_spec: Obj, fits: list[NodeFit], *, may_change: bool) -> Finding | None:
     """None if some node would. `may_change` is whether other nodes may yet appear."""
-    if not offers or any(offer.bar is None or offer.bar in PASSING_BARS for offer in offers):
+    if not fits or any(fit.blocker is None or fit.blocker in TEMPORARY for fit in fits):
         return None
     lead = f"No node can take {what}"
     # The nodes that come closest tell the most.
-    if closest := [offer for offer in offers if offer.bar is Bar.NO_CHANNEL]:
+    if closest := [fit for fit in fits if fit.blocker is Blocker.NO_CHANNEL]:
         return no_channel(lead, closest, may_change=True)
-    if closest := [offer for offer in offers if offer.bar is Bar.TAINTED]:
+    if closest := [fit for fit in fits if fit.blocker is Blocker.TAINTED]:
         return tainted(lead, pod_spec, closest, may_change=may_change)
-    if closest := [offer for offer in offers if offer.bar is Bar.NOT_SELECTED]:
+    if closest := [fit for fit in fits if fit.blocker is Blocker.NOT_SELECTED]:
         return _not_selected(lead, pod_spec, closest, may_change=may_change)
-    return _too_large(lead, pod_spec, offers, may_change=may_change)
+    return _too_large(lead, pod_spec, fits, may_change=may_change)
 
 
-def no_channel(lead: str, offers: list[Offer], *, may_change: bool) -> Finding:
-    names = [offer.node.name for offer in offers]
+def no_channel(lead: str, fits: list[NodeFit], *, may_change: bool) -> Finding:
+    names = [fit.node.name for fit in fits]
     return Finding(
         "no-channel",
         f"{lead}: no ComputeDomain channel is published by {some(names)}.",
@@ -41,24 +41,24 @@ def no_channel(lead: str, offers: list[Offer], *, may_change: bool) -> Finding:
     )
 
 
-def tainted(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: bool) -> Finding:
+def tainted(lead: str, pod_spec: Obj, fits: list[NodeFit], *, may_change: bool) -> Finding:
     taints = Counter(
-        str(taint) for o in offers for taint in o.node.untolerated(pod_spec) if not taint.is_passing
+        str(taint) for o in fits for taint in o.node.untolerated(pod_spec) if not taint.is_passing
     )
     return Finding(
         "untolerated-taint",
         f"{lead}: it does not tolerate the taint {some(taints)}, which is on "
-        f"{count(len(offers), 'node')} that would otherwise do.",
+        f"{count(len(fits), 'node')} that would otherwise do.",
         "If those nodes are meant for you, add a toleration for it.",
         may_change,
         tuple(
             Evidence(f"Node/{o.node.name}", some(map(str, o.node.untolerated(pod_spec))))
-            for o in offers[:MOST_EVIDENCE]
+            for o in fits[:MOST_EVIDENCE]
         ),
     )
 
 
-def _not_selected(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: bool) -> Finding:
+def _not_selected(lead: str, pod_spec: Obj, fits: list[NodeFit], *, may_change: bool) -> Finding:
     terms = required_node_terms(pod_spec)
     rules = [
         *(
@@ -67,17 +67,17 @@ def _not_selected(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: 
         ),
         *(terms[0].get("matchExpressions") or () if len(terms) == 1 else ()),
     ]
-    unmet = next((r for r in rules if not any(meets(o.node.labels, r) for o in offers)), None)
-    nodes = f"the {count(len(offers), 'node')} large enough for it"
+    unmet = next((r for r in rules if not any(meets(o.node.labels, r) for o in fits)), None)
+    nodes = f"the {count(len(fits), 'node')} large enough for it"
     if unmet is None:
         cause = f"{lead}: none of {nodes} meets all of its node selector and node affinity."
         key, evidence = "", tuple(Evidence("Selector", _rule(rule)) for rule in rules)
     else:
         key = unmet["key"]
-        present = sorted({o.node.labels[key] for o in offers if key in o.node.labels})
+        present = sorted({o.node.labels[key] for o in fits if key in o.node.labels})
         found = f"that label is {some(present)}" if present else "there is no such label"
         cause = f"{lead}: it asks for {_rule(unmet)}, but on {nodes} {found}."
-        example = offers[0].node
+        example = fits[0].node
         evidence = (Evidence(f"Node/{example.name}", f"{key}={example.labels.get(key, '(none)')}"),)
     if key == _ARCH:
         fix = "Select the nodes' architecture, and use an image built for it."
@@ -93,9 +93,9 @@ def _rule(rule: Obj) -> str:
     return f"{rule['key']} {rule.get('operator')} {some(values)}".strip()
 
 
-def _too_large(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: bool) -> Finding:
+def _too_large(lead: str, pod_spec: Obj, fits: list[NodeFit], *, may_change: bool) -> Finding:
     requests = requests_of(pod_spec)
-    most = {r: max(offer.node.allocatable.get(r, 0) for offer in offers) for r in requests}
+    most = {r: max(fit.node.allocatable.get(r, 0) for fit in fits) for r in requests}
     over = [resource for resource in requests if requests[resource] > most[resource]]
     asked = some(f"{format_quantity(r, requests[r])} {r}" for r in over or requests if r != "pods")
     # A pool that is scaled to zero, or whose device plugin is starting, looks like this too.
@@ -105,7 +105,7 @@ def _too_large(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: boo
             f"{lead}: it asks for {asked}, and no node offers any {some(absent)}.",
             "Add such nodes, or check that their device plugin is running.",
             True,
-            (Evidence("Cluster", f"{count(len(offers), 'node')}, none with {some(absent)}"),),
+            (Evidence("Cluster", f"{count(len(fits), 'node')}, none with {some(absent)}"),),
         )
     largest = some(f"{format_quantity(r, most[r])} {r}" for r in over)
     limit = f"the most that a node has is {largest}" if over else "no node has all of that"
@@ -114,5 +114,5 @@ def _too_large(lead: str, pod_spec: Obj, offers: list[Offer], *, may_change: boo
         f"{lead}: one pod asks for {asked}, and {limit}.",
         "Ask for less per pod, and spread the work over more pods.",
         may_change,
-        (Evidence("Cluster", f"{count(len(offers), 'node')}, all too small"),),
+        (Evidence("Cluster", f"{count(len(fits), 'node')}, all too small"),),
     )

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from launcher.diagnose import mismatch, verdicts, volumes
-from launcher.diagnose.capacity import Capacity, Offer
+from launcher.diagnose import failed_scheduling, mismatch, volumes
 from launcher.diagnose.deadlock import deadlock
+from launcher.diagnose.node_fit import Capacity, NodeFit
 from launcher.diagnose.phrases import duration, quote, refs, who
-from launcher.diagnose.room import Need, shortage
-from launcher.diagnose.scene import Scene, grouped, is_launched, owner_of, scheduled_at, verdict
+from launcher.diagnose.shortage import Demand, shortage
+from launcher.diagnose.view import (
+    SnapshotView,
+    grouped,
+    is_launched,
+    owner_of,
+    scheduled_at,
+    scheduler_message,
+)
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
@@ -27,59 +34,63 @@ _MOST_KINDS_MODELLED = 8
 _SHORTAGES = ("rack-full", "fleet-fragmented", "nodes-fragmented", "no-room")
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
+def findings(view: SnapshotView) -> Iterator[Finding]:
     # A pod with a nominated node is only waiting for those it preempts to go.
-    unbound = [pod for pod in scene.unbound if not dig(pod, "status", "nominatedNodeName")]
-    yield from _unserved(scene, scene.undeferred([pod for pod in unbound if not verdict(pod)]))
+    unbound = [pod for pod in view.unbound if not dig(pod, "status", "nominatedNodeName")]
+    yield from _unserved(
+        view, view.undeferred([pod for pod in unbound if not scheduler_message(pod)])
+    )
     kinds = grouped(unbound, lambda pod: (_peers(pod), _asks(pod))).values()
-    refused = [pods for pods in kinds if any(map(verdict, pods))]
+    refused = [pods for pods in kinds if any(map(scheduler_message, pods))]
     # Sixty replicas that ask alike and are told the same have one cause.
-    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(verdict, pods))))
-    capacity = Capacity(scene.snapshot)
+    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(scheduler_message, pods))))
+    capacity = Capacity(view.snapshot)
     for number, (pods, *others) in enumerate(alike.values()):
-        pods.sort(key=lambda pod: not verdict(pod))
-        modelled = scene.snapshot.nodes is not None and number < _MOST_KINDS_MODELLED
-        finding = _explain(scene, pods, capacity if modelled else None)
+        pods.sort(key=lambda pod: not scheduler_message(pod))
+        modelled = view.snapshot.nodes is not None and number < _MOST_KINDS_MODELLED
+        finding = _explain(view, pods, capacity if modelled else None)
         # Next to a stack's finding, only what is free and who holds the rest is news.
-        if finding and (scene.undeferred(pods) or (modelled and finding.code in _SHORTAGES)):
-            said = Evidence(ref_of(pods[0]), quote(verdict(pods[0]), 800))
+        if finding and (view.undeferred(pods) or (modelled and finding.code in _SHORTAGES)):
+            said = Evidence(ref_of(pods[0]), quote(scheduler_message(pods[0]), 800))
             evidence = tuple(dict.fromkeys((*finding.evidence, said)))
             yield replace(finding, evidence=evidence, subjects=refs(chain(pods, *others)))
 
 
-def _explain(scene: Scene, pods: list[Obj], capacity: Capacity | None) -> Finding | None:
-    snapshot, pod = scene.snapshot, pods[0]
-    spec, message = pod["spec"], verdict(pod)
+def _explain(view: SnapshotView, pods: list[Obj], capacity: Capacity | None) -> Finding | None:
+    snapshot, pod = view.snapshot, pods[0]
+    spec, message = pod["spec"], scheduler_message(pod)
     what = owner_of(pod) if len({owner_of(p) for p in pods}) == 1 else who(pods)
     pinned = snapshot.topology_key in (spec.get("nodeSelector") or {})
     follows = _follows_peers(spec, snapshot.topology_key)
-    waited = scene.now - min(map(scheduled_at, pods))
-    may_change = waited < _AUTOSCALER_SPEAKS_WITHIN or scene.autoscaler_in_sight
+    waited = view.now - min(map(scheduled_at, pods))
+    may_change = waited < _AUTOSCALER_SPEAKS_WITHIN or view.autoscaler_in_sight
     # launcher chose this rack when it was there, and chooses again if it has gone.
     may_change |= pinned and is_launched(pod)
     if capacity:
-        offers = capacity.offers(spec)
-        if finding := mismatch.explain(what, spec, offers, may_change=may_change):
+        fits = capacity.offers(spec)
+        if finding := mismatch.explain(what, spec, fits, may_change=may_change):
             return finding
-        placed = [p for p in scene.live if node_of(p) and _peers(p) == _peers(pod)]
+        placed = [p for p in view.live if node_of(p) and _peers(p) == _peers(pod)]
         if follows and placed:
-            offers = _in_racks_of(scene, placed, offers)
-        need = Need(what, spec, len(pods), pinned or follows, len(placed))
-        finding = shortage(need, offers)
+            fits = _in_racks_of(view, placed, fits)
+        need = Demand(what, spec, len(pods), pinned or follows, len(placed))
+        finding = shortage(need, fits)
         # With others' pods hidden, nodes only seem free.
         if finding and (snapshot.occupants is not None or finding.code not in _SHORTAGES):
-            return deadlock(scene, need, placed, offers) or finding
+            return deadlock(view, need, placed, fits) or finding
     if finding := volumes.wrong_zone(pods):
         return finding
     if capacity and snapshot.occupants is not None:
-        return verdicts.conflict(what, message)  # any other reason has passed, or is unknown
-    return verdicts.shortage(what, message, one_rack=pinned or follows, may_change=may_change)
+        return failed_scheduling.conflict(what, message)  # other reasons are stale or unknown
+    return failed_scheduling.shortage(
+        what, message, one_rack=pinned or follows, may_change=may_change
+    )
 
 
-def _unserved(scene: Scene, pods: list[Obj]) -> Iterator[Finding]:
+def _unserved(view: SnapshotView, pods: list[Obj]) -> Iterator[Finding]:
     by_name = grouped(pods, lambda pod: pod["spec"].get("schedulerName", _DEFAULT_SCHEDULER))
     for name, waiting in by_name.items():
-        if any(_scheduler_is_alive(scene, name, pod) for pod in scene.live):
+        if any(_scheduler_is_alive(view, name, pod) for pod in view.live):
             continue
         # No scheduler looks at a pod until its claims are made.
         waiting = [
@@ -87,7 +98,7 @@ def _unserved(scene: Scene, pods: list[Obj]) -> Iterator[Finding]:
             for pod in waiting
             if dig(pod, "status", "resourceClaimStatuses") or not pod["spec"].get("resourceClaims")
         ]
-        age = min(map(scene.age, waiting), default=0.0)
+        age = min(map(view.age, waiting), default=0.0)
         default = name == _DEFAULT_SCHEDULER
         if age >= (_SILENT_DEFAULT_SCHEDULER_AFTER if default else _SILENT_SCHEDULER_AFTER):
             yield Finding(
@@ -102,11 +113,11 @@ def _unserved(scene: Scene, pods: list[Obj]) -> Iterator[Finding]:
             )
 
 
-def _scheduler_is_alive(scene: Scene, name: str, pod: Obj) -> bool:
+def _scheduler_is_alive(view: SnapshotView, name: str, pod: Obj) -> bool:
     if pod["spec"].get("schedulerName", _DEFAULT_SCHEDULER) != name:
         return False
-    recent = scene.now - scheduled_at(pod) < _SILENT_DEFAULT_SCHEDULER_AFTER
-    return bool((node_of(pod) and recent) or verdict(pod))
+    recent = view.now - scheduled_at(pod) < _SILENT_DEFAULT_SCHEDULER_AFTER
+    return bool((node_of(pod) and recent) or scheduler_message(pod))
 
 
 def _peers(pod: Obj) -> str:
@@ -126,6 +137,6 @@ def _follows_peers(spec: Obj, topology_key: str) -> bool:
     return any(term.get("topologyKey") == topology_key for term in terms)
 
 
-def _in_racks_of(scene: Scene, placed: list[Obj], offers: list[Offer]) -> list[Offer]:
-    racks = {scene.snapshot.rack_of(node_of(pod)) for pod in placed}
-    return [offer for offer in offers if offer.rack in racks]
+def _in_racks_of(view: SnapshotView, placed: list[Obj], fits: list[NodeFit]) -> list[NodeFit]:
+    racks = {view.snapshot.rack_of(node_of(pod)) for pod in placed}
+    return [fit for fit in fits if fit.rack in racks]

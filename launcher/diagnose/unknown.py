@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
-from launcher.diagnose.scene import Scene, grouped, has_begun, last_seen, scheduled_at
+from launcher.diagnose.view import SnapshotView, grouped, has_begun, last_seen, scheduled_at
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import VOLUME_CLAIM, Obj
 from launcher.kube.objects import condition, dig, is_deleting, ref_of
@@ -34,14 +34,14 @@ _KNOWN_EVENTS = (
 )
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
+def findings(view: SnapshotView) -> Iterator[Finding]:
     waiting = [
         pod
-        for pod in scene.undeferred([*scene.unbound, *scene.starting])
-        if scene.now - scheduled_at(pod) >= _UNEXPLAINED_AFTER
+        for pod in view.undeferred([*view.unbound, *view.starting])
+        if view.now - scheduled_at(pod) >= _UNEXPLAINED_AFTER
     ]
-    rejected = [pod for pod in scene.unexplained(scene.failed) if not is_deleting(pod)]
-    clues = [(pod, clue) for pod in waiting if (clue := _clue(scene, pod))]
+    rejected = [pod for pod in view.unexplained(view.failed) if not is_deleting(pod)]
+    clues = [(pod, clue) for pod in waiting if (clue := _clue(view, pod))]
     clues += [(pod, clue) for pod in rejected if (clue := _rejection(pod))]
     for group in grouped(clues, lambda pair: pair[1].detail.partition(":")[0]).values():
         pods, clue = [pod for pod, _ in group], group[0][1]
@@ -49,7 +49,7 @@ def findings(scene: Scene) -> Iterator[Finding]:
             "unknown",
             f"{who(pods)} cannot run, and the cause is unknown to launcher. "
             f"Kubernetes says: {clue.detail}.",
-            f"`kubectl describe -n {scene.snapshot.namespace} {ref_of(pods[0]).lower()}` "
+            f"`kubectl describe -n {view.snapshot.namespace} {ref_of(pods[0]).lower()}` "
             "shows more.",
             True,
             (clue,),
@@ -57,12 +57,12 @@ def findings(scene: Scene) -> Iterator[Finding]:
         )
 
 
-def _clue(scene: Scene, pod: Obj) -> Evidence | None:
+def _clue(view: SnapshotView, pod: Obj) -> Evidence | None:
     if not node_of(pod):
         verdict = condition(pod, "PodScheduled")
         if verdict.get("reason") in (None, "SchedulingGated"):
             return None
-        if _PROVISIONING in verdict.get("message", "") and VOLUME_CLAIM in scene.snapshot.objects:
+        if _PROVISIONING in verdict.get("message", "") and VOLUME_CLAIM in view.snapshot.objects:
             return None  # its own rule gives the provisioner more time
         return None if dig(pod, "status", "nominatedNodeName") else _said(pod, verdict)
     for status in container_statuses(pod):
@@ -71,11 +71,11 @@ def _clue(scene: Scene, pod: Obj) -> Evidence | None:
             return _said(pod, waiting)
     if has_begun(pod):
         return None
-    events = [e for e in scene.events(pod) if e.get("reason") not in _KNOWN_EVENTS]
+    events = [e for e in view.events(pod) if e.get("reason") not in _KNOWN_EVENTS]
     last = events[-1] if events else {}
     # One warning and then silence is a fault that passed.
     repeats = last.get("type") == "Warning" and (last.get("count", 1) > 1 or len(events) > 1)
-    return event_evidence(last) if repeats and scene.now - last_seen(last) < _RECENT else None
+    return event_evidence(last) if repeats and view.now - last_seen(last) < _RECENT else None
 
 
 def _rejection(pod: Obj) -> Evidence | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose.phrases import duration, event_evidence, quote, refs, who
-from launcher.diagnose.scene import Scene, first_seen, verdict
+from launcher.diagnose.view import SnapshotView, first_seen, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
@@ -24,28 +24,28 @@ _WRONG_ZONE = (
 )
 
 
-def findings(scene: Scene) -> Iterator[Finding]:
+def findings(view: SnapshotView) -> Iterator[Finding]:
     users: dict[str, list[Obj]] = {}
-    for pod in (*scene.unbound, *scene.starting):
+    for pod in (*view.unbound, *view.starting):
         for name in _claim_names(pod):
             users.setdefault(name, []).append(pod)
     for name, pods in users.items():
-        if (pods := scene.unexplained(pods)) and (finding := _explain(scene, name, pods)):
+        if (pods := view.unexplained(pods)) and (finding := _explain(view, name, pods)):
             yield finding
-    yield from _mounts(scene)
+    yield from _mounts(view)
 
 
-def _explain(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
-    claim = scene.snapshot.find(kinds.VOLUME_CLAIM, name)
+def _explain(view: SnapshotView, name: str, pods: list[Obj]) -> Finding | None:
+    claim = view.snapshot.find(kinds.VOLUME_CLAIM, name)
     if claim is None:
-        return _missing(scene, name, pods)
+        return _missing(view, name, pods)
     if dig(claim, "status", "phase") != "Bound":
-        return _unbound(scene, claim, pods)
-    return _access_mode(scene, claim, pods)
+        return _unbound(view, claim, pods)
+    return _access_mode(view, claim, pods)
 
 
 def wrong_zone(pods: list[Obj]) -> Finding | None:
-    message = verdict(pods[0])
+    message = scheduler_message(pods[0])
     if not any(words in message for words in _WRONG_ZONE):
         return None
     return Finding(
@@ -59,26 +59,26 @@ def wrong_zone(pods: list[Obj]) -> Finding | None:
     )
 
 
-def _missing(scene: Scene, name: str, pods: list[Obj]) -> Finding | None:
+def _missing(view: SnapshotView, name: str, pods: list[Obj]) -> Finding | None:
     said = f'persistentvolumeclaim "{name}" not found'
-    age = max(map(scene.age, pods))
-    if said not in verdict(pods[0]) or age < _JUST_MADE:
+    age = max(map(view.age, pods))
+    if said not in scheduler_message(pods[0]) or age < _JUST_MADE:
         return None
     return Finding(
         "missing-volume",
         f"{who(pods)} cannot be placed: the volume claim {name} does not exist.",
-        f"Create it in namespace {scene.snapshot.namespace}, or correct the name.",
+        f"Create it in namespace {view.snapshot.namespace}, or correct the name.",
         age < _SURE_AFTER,
         (Evidence(ref_of(pods[0]), said),),
         refs(pods),
     )
 
 
-def _unbound(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
-    snapshot, name = scene.snapshot, name_of(claim)
+def _unbound(view: SnapshotView, claim: Obj, pods: list[Obj]) -> Finding | None:
+    snapshot, name = view.snapshot, name_of(claim)
     class_name = claim["spec"].get("storageClassName")
     storage_class = snapshot.find(kinds.STORAGE_CLASS, class_name or "")
-    event = scene.last_event(claim, "ProvisioningFailed", "FailedBinding")
+    event = view.last_event(claim, "ProvisioningFailed", "FailedBinding")
     evidence = (event_evidence(event) if event else Evidence(ref_of(claim), "not Bound"),)
     message = (event or {}).get("message", "")
     classes_known = kinds.STORAGE_CLASS in snapshot.objects
@@ -91,7 +91,7 @@ def _unbound(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
             f"The volume claim {name} asks for the storage class {class_name}, "
             "which does not exist.",
             f"Make the claim again with one that does{f': {known}' if known else ''}.",
-            scene.age(claim) < _SURE_AFTER,
+            view.age(claim) < _SURE_AFTER,
             evidence,
             refs(pods),
         )
@@ -99,7 +99,7 @@ def _unbound(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
     asked = "volume.kubernetes.io/selected-node" in annotations_of(claim)
     if not event and not asked and (late or not classes_known):
         return None  # the claim may be waiting for the pod, not the pod for the claim
-    waited = min(scene.age(claim), max(map(scene.age, pods)))
+    waited = min(view.age(claim), max(map(view.age, pods)))
     if not event and waited < _SLOW_PROVISIONER:
         return None
     provisioner = dig(storage_class, "provisioner", default="its provisioner")
@@ -119,14 +119,14 @@ def _unbound(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _access_mode(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
+def _access_mode(view: SnapshotView, claim: Obj, pods: list[Obj]) -> Finding | None:
     modes = dig(claim, "status", "accessModes") or claim["spec"].get("accessModes") or ()
     if "ReadWriteMany" in modes or "ReadOnlyMany" in modes:
         return None
-    blocked = {ref_of(pod): message for pod in pods if (message := _in_use(scene, pod))}
+    blocked = {ref_of(pod): message for pod in pods if (message := _in_use(view, pod))}
     if not blocked:
         return None
-    sharers = [pod for pod in scene.live if name_of(claim) in _claim_names(pod)]
+    sharers = [pod for pod in view.live if name_of(claim) in _claim_names(pod)]
     # With one user, the volume is merely on its way from the node of an earlier pod.
     shared = len(sharers) > 1 and len({node_of(pod) for pod in sharers}) > 1
     stuck = [pod for pod in pods if ref_of(pod) in blocked]
@@ -141,17 +141,21 @@ def _access_mode(scene: Scene, claim: Obj, pods: list[Obj]) -> Finding | None:
     )
 
 
-def _in_use(scene: Scene, pod: Obj) -> str:
-    message = (scene.mount_failure(pod) or {}).get("message", "") if node_of(pod) else verdict(pod)
+def _in_use(view: SnapshotView, pod: Obj) -> str:
+    message = (
+        (view.mount_failure(pod) or {}).get("message", "")
+        if node_of(pod)
+        else scheduler_message(pod)
+    )
     return message if "Multi-Attach" in message or "ReadWriteOncePod" in message else ""
 
 
-def _mounts(scene: Scene) -> Iterator[Finding]:
+def _mounts(view: SnapshotView) -> Iterator[Finding]:
     failing = [
         (pod, event)
-        for pod in scene.starting
-        if (event := scene.mount_failure(pod))
-        and scene.now - first_seen(event) >= _SLOW_MOUNT
+        for pod in view.starting
+        if (event := view.mount_failure(pod))
+        and view.now - first_seen(event) >= _SLOW_MOUNT
         # Seen on healthy nodes whenever the API server is slow.
         and "failed to sync" not in event.get("message", "")
     ]

@@ -7,10 +7,10 @@ from functools import partial
 
 from launcher.cluster.api import Api
 from launcher.cluster.detect import if_allowed
-from launcher.driver.claims import delete_unkept
 from launcher.driver.goals import clear
 from launcher.driver.loop import OnEvent
 from launcher.driver.store import RunStore
+from launcher.driver.volumes import delete_unkept
 from launcher.errors import RunNotFound, WaitTimeout
 from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels

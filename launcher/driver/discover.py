@@ -8,7 +8,7 @@ from dataclasses import replace
 from launcher.cluster import detect
 from launcher.cluster.api import Api
 from launcher.cluster.cache import RunCache
-from launcher.driver.allowances import allowances
+from launcher.driver.pod_options import pod_options
 from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
@@ -57,7 +57,7 @@ def discover(
             served=served,
             driver=DraDriver(*mode.result()) if mode else None,
             autoscalers=autoscalers,
-            allowances=allowances(api, namespace, workload) if workload else {},
+            pod_options=pod_options(api, namespace, workload) if workload else {},
             dra_nodes=dra_nodes.result() if dra_nodes else (),
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)

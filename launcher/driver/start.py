@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from launcher.driver.claims import disown_kept
 from launcher.driver.cleanup import remove
 from launcher.driver.discover import discover
 from launcher.driver.loop import OnEvent
 from launcher.driver.preflight import preflight
 from launcher.driver.store import RunStore
+from launcher.driver.volumes import disown_kept
 from launcher.model import check_model
 from launcher.plan.kinds import as_stored
 from launcher.plan.revision import compile_workload

@@ -12,11 +12,11 @@ from launcher.cluster.failures import ApiError
 from launcher.diagnose import diagnose
 from launcher.diagnose.containers import last_exit
 from launcher.diagnose.phrases import quote
-from launcher.diagnose.scene import created, has_begun
+from launcher.diagnose.view import created, has_begun
 from launcher.findings import Evidence, Finding
-from launcher.inspect.family import Family, find_family
-from launcher.inspect.gather import gather
+from launcher.inspect.ownership import OwnerTree, find_tree
 from launcher.inspect.reader import Reader
+from launcher.inspect.snapshot import read_snapshot
 from launcher.integrations import RULES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
@@ -36,57 +36,55 @@ _LOG_BYTES = 16384
 def why(api: Api, namespace: str, subject: str) -> Diagnosis:
     """Why `KIND/NAME` is not running. It only reads, and makes do with the rights it has."""
     reader = Reader(api, namespace)
-    family = find_family(reader, subject)
-    snapshot = gather(reader, family)
+    tree = find_tree(reader, subject)
+    snapshot = read_snapshot(reader, tree)
     now = api.now()
-    findings = _concerning(family, diagnose(snapshot, now, RULES)) or _no_pods(
-        family, snapshot, now
-    )
-    summary = f"{_tally(family.pods or list(snapshot.pods))} {_skipped(reader)}".strip()
+    findings = _concerning(tree, diagnose(snapshot, now, RULES)) or _no_pods(tree, snapshot, now)
+    summary = f"{_tally(tree.pods or list(snapshot.pods))} {_skipped(reader)}".strip()
     findings = [_with_log(api, finding, snapshot) for finding in findings]
-    return Diagnosis(family.ref, namespace, summary, tuple(findings))
+    return Diagnosis(tree.ref, namespace, summary, tuple(findings))
 
 
-def _concerning(family: Family, findings: list[Finding]) -> list[Finding]:
+def _concerning(tree: OwnerTree, findings: list[Finding]) -> list[Finding]:
     """A peer's trouble counts only if nothing else explains why our own pods are held."""
-    peers = {ref_of(pod) for pod in family.neighbours}
+    peers = {ref_of(pod) for pod in tree.other_pods}
     own = [f for f in findings if not f.subjects or not peers.issuperset(f.subjects)]
-    held = not family.pods or any(node_of(pod) and not has_begun(pod) for pod in family.pods)
+    held = not tree.pods or any(node_of(pod) and not has_begun(pod) for pod in tree.pods)
     return own or (findings if held else [])
 
 
-def _no_pods(family: Family, snapshot: Snapshot, now: float) -> list[Finding]:
+def _no_pods(tree: OwnerTree, snapshot: Snapshot, now: float) -> list[Finding]:
     """An operator that has made nothing may have said why, in its own way."""
-    if snapshot.pods or not family.head or dig(family.head, "spec", "replicas") == 0:
+    if snapshot.pods or not tree.root or dig(tree.root, "spec", "replicas") == 0:
         return []
-    if now - created(family.head) < _OPERATOR_ACTS_WITHIN:
+    if now - created(tree.root) < _OPERATOR_ACTS_WITHIN:
         return []
-    if any(c.get("type") in _DONE and c.get("status") == "True" for c in _conditions(family.head)):
+    if any(c.get("type") in _DONE and c.get("status") == "True" for c in _conditions(tree.root)):
         return []
     evidence = [
         Evidence(ref_of(obj), quote(f"{c.get('type')}={c.get('status')}: {c.get('message', '')}"))
-        for obj in family.members
+        for obj in tree.members
         for c in _conditions(obj)
         if _is_bad(c)
     ]
-    members = {obj["metadata"]["uid"] for obj in family.members}
+    members = {obj["metadata"]["uid"] for obj in tree.members}
     evidence += [
-        Evidence(family.ref, quote(f"{event.get('reason')}: {event.get('message', '')}"))
+        Evidence(tree.ref, quote(f"{event.get('reason')}: {event.get('message', '')}"))
         for event in snapshot.events
         if event.get("type") == "Warning" and event["involvedObject"].get("uid") in members
     ]
-    is_custom = "." in Kind.of(family.head).group
-    if not evidence and (family.head.get("status") or not is_custom):
+    is_custom = "." in Kind.of(tree.root).group
+    if not evidence and (tree.root.get("status") or not is_custom):
         return []
     said = f"It says: {evidence[0].detail}." if evidence else "No controller has given it a status."
     return [
         Finding(
             "unknown",
-            f"{family.ref} has no pods, and the cause is unknown to launcher. {said}",
+            f"{tree.ref} has no pods, and the cause is unknown to launcher. {said}",
             "Check that its operator is running, and read that operator's log.",
             True,
             tuple(evidence[:5]),
-            (family.ref,),
+            (tree.ref,),
         )
     ]
 

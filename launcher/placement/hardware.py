@@ -44,7 +44,7 @@ def read_fleet(workload: AnyWorkload, cluster: ClusterInfo, *, can_grow: bool) -
     rack_size = max(Counter(node.labels[key] for node in labelled).values(), default=0)
     choices = Choices(
         rendering=RENDERING,
-        options=cluster.allowances,
+        options=cluster.pod_options,
         racked=racked,
         nvlink="none",
         node_gpus=max(gpu_counts, key=lambda n: (gpu_counts[n], n), default=_NVL72.node_gpus),

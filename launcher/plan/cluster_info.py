@@ -33,7 +33,7 @@ class ClusterInfo:
     """Of the kinds that installed stacks need made, those that the caller may not create."""
     offline: bool = False
     """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""
-    allowances: dict[str, str] = field(default_factory=dict)
+    pod_options: dict[str, str] = field(default_factory=dict)
     """What the namespace lets the workload's pods have, as options for its choices."""
     dra_nodes: Collection[str] = ()
     """The nodes that publish GPUs in ResourceSlices."""

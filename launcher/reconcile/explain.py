@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launcher.diagnose import diagnose, explain_room
+from launcher.diagnose import diagnose, explain_shortage
 from launcher.findings import Evidence, Finding
 from launcher.integrations import RULES
 from launcher.kube import labels
@@ -157,7 +157,7 @@ def _room(ctx: Context, replica: Replica, pods: int, what: str) -> Finding:
     if role.claims_channel:
         template = merge(template, {"spec": {"resourceClaims": [{"name": CHANNEL}]}})
     snapshot = replace(ctx.snapshot, pods=ctx.pod_index.current(state))
-    found = explain_room(template["spec"], pods, snapshot, one_rack=role.in_rack, what=what)
+    found = explain_shortage(template["spec"], pods, snapshot, one_rack=role.in_rack, what=what)
     return replace(found, waiting_helps=True) if state.gangs[BASE].served else found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from launcher.diagnose import explain_room
+from launcher.diagnose import explain_shortage
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.integrations import PROVISIONERS
@@ -108,7 +108,7 @@ def _no_node_suits(state: RunState, snapshot: Snapshot) -> Finding | None:
         need = need_of(role)
         nodes = [node for node in (snapshot.nodes or {}).values() if node.gpus >= role.gpus]
         if role.min_available and nodes and not any(map(need.suits, nodes)):
-            found = explain_room(
+            found = explain_shortage(
                 role.pod_specs[-1], role.pods, emptied(snapshot), one_rack=False, what=role.name
             )
             return replace(found, waiting_helps=False)

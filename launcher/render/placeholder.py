@@ -44,7 +44,7 @@ def placement(state: RunState, role: RolePlan) -> Obj:
     return spec
 
 
-def stand_in(state: RunState, request: CapacityRequest, role_name: str) -> Obj:
+def placeholder_template(state: RunState, request: CapacityRequest, role_name: str) -> Obj:
     """A template with a role's size and placement, and none of its claims, volumes or gates."""
     role = state.roles[role_name]
     real = role.pod_specs[-1]

@@ -9,7 +9,7 @@ import yaml
 
 from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
 from launcher.diagnose.phrases import MOST_EVIDENCE, quote
-from launcher.diagnose.scene import source_of
+from launcher.diagnose.view import source_of
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import CONFIG_MAP, Kind, Obj
 from launcher.kube.objects import dig

@@ -10,7 +10,7 @@ from launcher.kube.objects import condition, dig, holds, parse_time, ref_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.render.placeholder import request_labels, request_name, stand_in
+from launcher.render.placeholder import placeholder_template, request_labels, request_name
 from launcher.render.stack import Provisioner, ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
 
@@ -34,7 +34,7 @@ class ProvisioningRequests(Provisioner):
             kinds.POD_TEMPLATE.new(
                 name,
                 metadata={"labels": request_labels(request)},
-                template=stand_in(state, request, role),
+                template=placeholder_template(state, request, role),
             )
             for role, name in named.items()
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from launcher.diagnose import gangs
-from launcher.diagnose.scene import Scene, verdict
+from launcher.diagnose.view import SnapshotView, scheduler_message
 from launcher.findings import Finding
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Obj
@@ -21,12 +21,12 @@ _NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    scene = Scene(snapshot, now)
-    for gang in gangs.gangs_in(scene, "Coscheduling", COSCHEDULING_GROUP, _group_of):
+    view = SnapshotView(snapshot, now)
+    for gang in gangs.gangs_in(view, "Coscheduling", COSCHEDULING_GROUP, _group_of):
         if finding := (
-            gangs.missing_group(scene, gang, COSCHEDULING_GROUP)
-            or gangs.incomplete(scene, gang)
-            or _no_room(scene, gang)
+            gangs.missing_group(view, gang, COSCHEDULING_GROUP)
+            or gangs.incomplete(view, gang)
+            or _no_room(view, gang)
         ):
             yield finding
 
@@ -36,13 +36,13 @@ def _group_of(pod: Obj) -> str | None:
     return name
 
 
-def _no_room(scene: Scene, gang: gangs.Gang) -> Finding | None:
-    tried = [pod for pod in gang.waiting if verdict(pod) and not _says(pod, _NOT_TRIED)]
+def _no_room(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
+    tried = [pod for pod in gang.waiting if scheduler_message(pod) and not _says(pod, _NOT_TRIED)]
     if not tried or not gangs.is_whole(gang) or any(_says(pod, _NOT_ROOM) for pod in tried):
         return None
     culprit = next((pod for pod in tried if not _says(pod, _BYSTANDER)), None)
-    return gangs.no_room(scene, gang, culprit, one_rack=False)
+    return gangs.no_room(view, gang, culprit, one_rack=False)
 
 
 def _says(pod: Obj, phrases: tuple[str, ...]) -> bool:
-    return any(phrase in verdict(pod) for phrase in phrases)
+    return any(phrase in scheduler_message(pod) for phrase in phrases)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose import operators
-from launcher.diagnose.scene import Scene
+from launcher.diagnose.view import SnapshotView
 from launcher.findings import Finding
 from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.kinds import Kind
@@ -23,10 +23,10 @@ KINDS = (
 def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     if not (snapshot.all(DYNAMO_BETA) or snapshot.all(DYNAMO_ALPHA)):
         return
-    scene = Scene(snapshot, now)
+    view = SnapshotView(snapshot, now)
     # A cluster that serves both versions shows each object twice.
-    graphs = {ref_of(obj): obj for obj in operators.live(scene, DYNAMO_ALPHA, DYNAMO_BETA)}
-    yield from operators.silent(scene, list(graphs.values()), "Dynamo's operator")
+    graphs = {ref_of(obj): obj for obj in operators.live(view, DYNAMO_ALPHA, DYNAMO_BETA)}
+    yield from operators.silent(view, list(graphs.values()), "Dynamo's operator")
     for graph in graphs.values():
         # The reason `insufficient_capacity` is left unsaid: it is given for gated pods too.
         if dig(graph, "status", "state") == "failed":

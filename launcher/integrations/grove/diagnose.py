@@ -8,7 +8,7 @@ from launcher.diagnose import operators
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.domains import at_barrier
 from launcher.diagnose.phrases import duration, refs, who
-from launcher.diagnose.scene import Scene, grouped, is_launched, scheduled_at
+from launcher.diagnose.view import SnapshotView, grouped, is_launched, scheduled_at
 from launcher.findings import Evidence, Finding
 from launcher.integrations.grove.kinds import (
     GROVE_BASE_GANG,
@@ -38,24 +38,24 @@ _LONGEST_CLIQUE_NAME = 57
 def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     if not any(map(snapshot.all, KINDS)):
         return
-    scene = Scene(snapshot, now)
-    sets = operators.live(scene, POD_CLIQUE_SET)
-    yield from operators.silent(scene, sets, "Grove's operator")
-    for obj in operators.live(scene, POD_CLIQUE_SET, SCALING_GROUP):
+    view = SnapshotView(snapshot, now)
+    sets = operators.live(view, POD_CLIQUE_SET)
+    yield from operators.silent(view, sets, "Grove's operator")
+    for obj in operators.live(view, POD_CLIQUE_SET, SCALING_GROUP):
         if errors := dig(obj, "status", "lastErrors"):
             yield operators.error(obj, "Grove's operator", errors[-1].get("description", ""))
     for rule in (_long_names, _missing_gangs, _held_for_base):
-        gated = [pod for pod in scene.gated if GROVE_GATE in gates_of(pod)]
-        for finding in rule(scene, gated):
-            scene.explained.update(finding.subjects)
+        gated = [pod for pod in view.gated if GROVE_GATE in gates_of(pod)]
+        for finding in rule(view, gated):
+            view.explained.update(finding.subjects)
             yield finding
 
 
-def _long_names(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+def _long_names(view: SnapshotView, gated: list[Obj]) -> Iterator[Finding]:
     for name, pods in grouped(gated, lambda pod: labels_of(pod).get(GROVE_CLIQUE)).items():
         is_first_in_line = GROVE_BASE_GANG not in labels_of(pods[0])
         patience = 6 * _LIFTS_WITHIN if is_first_in_line else _MENDS_WITHIN
-        if len(name) > _LONGEST_CLIQUE_NAME and min(map(scene.age, pods)) >= patience:
+        if len(name) > _LONGEST_CLIQUE_NAME and min(map(view.age, pods)) >= patience:
             yield Finding(
                 "name-too-long",
                 f"The gate {GROVE_GATE} stays on {who(pods)}: the PodClique name {name} has "
@@ -68,19 +68,19 @@ def _long_names(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
             )
 
 
-def _missing_gangs(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+def _missing_gangs(view: SnapshotView, gated: list[Obj]) -> Iterator[Finding]:
     # Grove makes a PodGang only once all its pods exist, so a refused pod is the cause.
-    refused = any(scene.last_event(c, "PodCreateFailed") for c in scene.snapshot.all(POD_CLIQUE))
-    if refused or POD_GANG not in scene.snapshot.objects:
+    refused = any(view.last_event(c, "PodCreateFailed") for c in view.snapshot.all(POD_CLIQUE))
+    if refused or POD_GANG not in view.snapshot.objects:
         return
-    present = set(map(name_of, scene.snapshot.all(POD_GANG)))
+    present = set(map(name_of, view.snapshot.all(POD_GANG)))
 
     def missing(pod: Obj) -> str | None:
         needed = (labels_of(pod).get(key) for key in (GROVE_BASE_GANG, GROVE_GANG))
         return next((name for name in needed if name and name not in present), None)
 
     for name, pods in grouped(gated, missing).items():
-        if (age := max(map(scene.age, pods))) >= _MENDS_WITHIN:
+        if (age := max(map(view.age, pods))) >= _MENDS_WITHIN:
             yield Finding(
                 "gang-missing",
                 f"Grove's gate {GROVE_GATE} has held {who(pods)} for {duration(age)}: it waits "
@@ -93,21 +93,21 @@ def _missing_gangs(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
             )
 
 
-def _held_for_base(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
+def _held_for_base(view: SnapshotView, gated: list[Obj]) -> Iterator[Finding]:
     """Scaled gangs whose base gang is scheduled: only a Grove that waits for Ready holds those."""
-    gangs = grouped(scene.live, lambda pod: labels_of(pod).get(GROVE_GANG))
+    gangs = grouped(view.live, lambda pod: labels_of(pod).get(GROVE_GANG))
     for name, held in grouped(gated, lambda pod: labels_of(pod).get(GROVE_BASE_GANG)).items():
         base = gangs.get(name, [])
         if not base or not all(map(node_of, base)) or all(map(is_ready, base)):
             continue
-        since = min(scene.now - max(map(scheduled_at, base)), *map(scene.age, held))
+        since = min(view.now - max(map(scheduled_at, base)), *map(view.age, held))
         if since < _LIFTS_WITHIN:
             continue
         evidence = (
             Evidence(f"{POD_GANG.name}/{name}", f"{count(len(base), 'pod')} bound, not all Ready"),
             Evidence(ref_of(held[0]), f"SchedulingGated by {GROVE_GATE}"),
         )
-        if domain := _barrier_between(scene, base, held):
+        if domain := _barrier_between(view, base, held):
             nodes = dig(domain, "spec", "numNodes")
             yield Finding(
                 "wait-cycle",
@@ -133,12 +133,12 @@ def _held_for_base(scene: Scene, gated: list[Obj]) -> Iterator[Finding]:
             )
 
 
-def _barrier_between(scene: Scene, base: list[Obj], held: list[Obj]) -> Obj | None:
+def _barrier_between(view: SnapshotView, base: list[Obj], held: list[Obj]) -> Obj | None:
     """A domain that both claim, and that has let none of the base gang's pods start."""
     bound, gated = by_template(base), by_template(held)
-    for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
+    for domain in view.snapshot.all(kinds.COMPUTE_DOMAIN):
         members = bound.get(template_of(domain), []) if template_of(domain) in gated else []
         short = dig(domain, "spec", "numNodes", default=0) > len(members)
-        if members and short and at_barrier(scene, domain, members):
+        if members and short and at_barrier(view, domain, members):
             return domain
     return None

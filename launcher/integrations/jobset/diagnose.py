@@ -9,7 +9,7 @@ from launcher.diagnose.admission import job_failed
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.domains import at_barrier
 from launcher.diagnose.phrases import refs
-from launcher.diagnose.scene import Scene, grouped, is_launched
+from launcher.diagnose.view import SnapshotView, grouped, is_launched
 from launcher.findings import Evidence, Finding
 from launcher.integrations.jobset.kinds import JOB_SET, JOB_SET_EXCLUSIVE, JOB_SET_NAME
 from launcher.kube import kinds
@@ -25,9 +25,9 @@ _REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     if not snapshot.all(JOB_SET):
         return
-    scene = Scene(snapshot, now)
-    sets = operators.live(scene, JOB_SET)
-    yield from operators.silent(scene, sets, "The JobSet controller")
+    view = SnapshotView(snapshot, now)
+    sets = operators.live(view, JOB_SET)
+    yield from operators.silent(view, sets, "The JobSet controller")
     jobs = grouped(snapshot.all(kinds.JOB), lambda job: labels_of(job).get(JOB_SET_NAME))
     for job_set in sets:
         own = jobs.get(name_of(job_set), [])
@@ -43,26 +43,26 @@ def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
             if len(made.get(replicated["name"], ())) < replicated.get("replicas", 1)
         ]
         if lacking and not holds(job_set, "Completed"):
-            yield from operators.refused(scene, job_set, "Jobs", "JobCreationFailed")
-            yield from _cycles(scene, job_set, lacking)
-    repelled = filter(operators.is_repelled, scene.unbound)
+            yield from operators.refused(view, job_set, "Jobs", "JobCreationFailed")
+            yield from _cycles(view, job_set, lacking)
+    repelled = filter(operators.is_repelled, view.unbound)
     for key, pods in grouped(repelled, lambda p: annotations_of(p).get(JOB_SET_EXCLUSIVE)).items():
         rule = (
             "JobSet's exclusive placement keeps a Job apart from all other JobSet Jobs of its "
             "priority, in every namespace"
         )
-        yield operators.shut_out(scene, pods, key, rule, "Job/")
+        yield operators.shut_out(view, pods, key, rule, "Job/")
 
 
-def _cycles(scene: Scene, job_set: Obj, lacking: list[Obj]) -> Iterator[Finding]:
+def _cycles(view: SnapshotView, job_set: Obj, lacking: list[Obj]) -> Iterator[Finding]:
     """A Job that is not created until others run, which a domain holds until it has joined."""
-    claimants = by_template(scene.starting)
+    claimants = by_template(view.starting)
     for later in (replicated for replicated in lacking if replicated.get("dependsOn")):
         claims = by_template([later["template"]["spec"]["template"]])
-        for domain in scene.snapshot.all(kinds.COMPUTE_DOMAIN):
+        for domain in view.snapshot.all(kinds.COMPUTE_DOMAIN):
             pods = claimants.get(template_of(domain), []) if template_of(domain) in claims else []
             nodes = dig(domain, "spec", "numNodes", default=0)
-            if pods and nodes > len(pods) and at_barrier(scene, domain, pods):
+            if pods and nodes > len(pods) and at_barrier(view, domain, pods):
                 first = later["dependsOn"][0]
                 yield Finding(
                     "wait-cycle",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
-from launcher.diagnose.scene import Scene, verdict
+from launcher.diagnose.view import SnapshotView, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
 from launcher.kube.kinds import Obj
@@ -23,14 +23,14 @@ _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    scene = Scene(snapshot, now)
-    yield from _ungrouped(scene)
-    for gang in gangs.gangs_in(scene, "KAI", KAI_GROUP, _group_of):
+    view = SnapshotView(snapshot, now)
+    yield from _ungrouped(view)
+    for gang in gangs.gangs_in(view, "KAI", KAI_GROUP, _group_of):
         if finding := (
-            gangs.missing_group(scene, gang, KAI_GROUP)
-            or _bad_queue(scene, gang)
-            or gangs.incomplete(scene, gang)
-            or _not_placed(scene, gang)
+            gangs.missing_group(view, gang, KAI_GROUP)
+            or _bad_queue(view, gang)
+            or gangs.incomplete(view, gang)
+            or _not_placed(view, gang)
         ):
             yield finding
 
@@ -48,17 +48,20 @@ def _message(gang: gangs.Gang) -> str:
     """A pod's verdict comes first: the group's is not cleared once it is out of date."""
     conditions = dig(gang.group, "status", "schedulingConditions", default=())
     stale = len(gang.waiting) < len(gang.pods)
-    said = [*map(verdict, gang.waiting), *(c.get("message") for c in conditions if not stale)]
+    said = [
+        *map(scheduler_message, gang.waiting),
+        *(c.get("message") for c in conditions if not stale),
+    ]
     return next(filter(None, said), "")
 
 
-def _ungrouped(scene: Scene) -> Iterator[Finding]:
+def _ungrouped(view: SnapshotView) -> Iterator[Finding]:
     warned = [
         (pod, event)
-        for pod in scene.unbound
-        if not _group_of(pod) and (event := scene.last_event(pod, "PodGrouperWarning"))
+        for pod in view.unbound
+        if not _group_of(pod) and (event := view.last_event(pod, "PodGrouperWarning"))
     ]
-    if warned and scene.age(warned[0][0]) >= gangs.SETTLES_WITHIN:
+    if warned and view.age(warned[0][0]) >= gangs.SETTLES_WITHIN:
         pods, event = [pod for pod, _ in warned], warned[0][1]
         yield Finding(
             "pod-group-missing",
@@ -70,10 +73,10 @@ def _ungrouped(scene: Scene) -> Iterator[Finding]:
         )
 
 
-def _bad_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
+def _bad_queue(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
     if not gang.group:
         return None
-    queue, queues = _queue_of(gang), scene.snapshot.all(KAI_QUEUE)
+    queue, queues = _queue_of(gang), view.snapshot.all(KAI_QUEUE)
     children = [name_of(each) for each in queues if dig(each, "spec", "parentQueue") == queue]
     if children:
         fault, fix = "is a parent of others, and only those run work", f"Use {some(children)}."
@@ -86,7 +89,7 @@ def _bad_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
     return Finding("bad-queue", cause, fix, False, evidence, gang.subjects)
 
 
-def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
+def _not_placed(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
     message = _message(gang)
     if not message or not gangs.is_whole(gang):
         return None
@@ -96,9 +99,9 @@ def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
         fix = "Set the annotation kai.scheduler/topology to a Topology that exists."
         return Finding("queue-misconfigured", cause, fix, False, (evidence,), gang.subjects)
     if "over quota" not in message and "allowable limit" not in message:
-        culprit = next(filter(verdict, gang.waiting), None)
+        culprit = next(filter(scheduler_message, gang.waiting), None)
         one_rack = bool(dig(gang.group, "spec", "topologyConstraint", "requiredTopologyLevel"))
-        return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
+        return gangs.no_room(view, gang, culprit, one_rack=one_rack)
     asked, allowed = _ASKED.search(message), _ALLOWED.search(message)
     if not (asked and allowed and float(asked[1]) > float(allowed[1])):
         return gangs.queued(gang.title, _queue_of(gang), quote(message), evidence, gang.subjects)

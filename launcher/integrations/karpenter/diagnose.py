@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
-from launcher.diagnose.scene import source_of
+from launcher.diagnose.view import source_of
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from launcher.diagnose import gangs
 from launcher.diagnose.phrases import quote
-from launcher.diagnose.room import explain_room
+from launcher.diagnose.shortage import explain_shortage
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kueue.kinds import kueue_kinds
 from launcher.kube.kinds import Obj
@@ -111,7 +111,7 @@ def _no_room(snapshot: Snapshot, entry: Entry, message: str) -> Finding | None:
     pod_set = next((each for each in pod_sets if each["name"] in named), pod_sets[0])
     one_rack = dig(pod_set, "topologyRequest", "required") == snapshot.topology_key
     spec, pods = pod_set["template"]["spec"], pod_set["count"]
-    found = explain_room(spec, pods, snapshot, one_rack=one_rack, what=entry.title)
+    found = explain_shortage(spec, pods, snapshot, one_rack=one_rack, what=entry.title)
     if found.code == "no-room" and not found.evidence:
         return None
     return replace(

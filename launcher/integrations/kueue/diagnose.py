@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
 from launcher.diagnose.phrases import duration, event_evidence, quote, refs
-from launcher.diagnose.scene import Scene, created, grouped, last_seen, owner_of
+from launcher.diagnose.view import SnapshotView, created, grouped, last_seen, owner_of
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kueue.admission import LOCAL_QUEUES, Entry, not_admitted
 from launcher.integrations.kueue.kinds import KUEUE, kueue_kinds
@@ -32,24 +32,24 @@ _SLOW_CONTROLLER = 30.0
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    scene = Scene(snapshot, now)
-    entries = list(_entries(scene))
-    timed_out = list(_timed_out_groups(scene))
+    view = SnapshotView(snapshot, now)
+    entries = list(_entries(view))
+    timed_out = list(_timed_out_groups(view))
     yield from timed_out
     covered = {subject for finding in timed_out for subject in finding.subjects}
     for entry in entries:
-        if covered.isdisjoint(entry.subjects) and (finding := _explain(scene, entry)):
+        if covered.isdisjoint(entry.subjects) and (finding := _explain(view, entry)):
             yield finding
     covered.update(subject for entry in entries for subject in entry.subjects)
-    yield from _without_workload(scene, covered)
+    yield from _without_workload(view, covered)
 
 
 def _objects(snapshot: Snapshot) -> list[Obj]:
     return [obj for kind, each in snapshot.objects.items() if kind not in KINDS for obj in each]
 
 
-def _entries(scene: Scene) -> Iterator[Entry]:
-    snapshot = scene.snapshot
+def _entries(view: SnapshotView) -> Iterator[Entry]:
+    snapshot = view.snapshot
     workloads = {
         name_of(each): each for kind in reversed(_WORKLOADS) for each in snapshot.all(kind)
     }
@@ -65,7 +65,7 @@ def _entries(scene: Scene) -> Iterator[Entry]:
             yield Entry(workload, title, refs([*owners, workload]))
 
 
-def _explain(scene: Scene, entry: Entry) -> Finding | None:
+def _explain(view: SnapshotView, entry: Entry) -> Finding | None:
     workload = entry.workload
     evicted = condition(workload, "Evicted")
     if _TIMED_OUT in evicted.get("message", "") and not holds(workload, "PodsReady"):
@@ -97,7 +97,7 @@ def _explain(scene: Scene, entry: Entry) -> Finding | None:
         why = f"it has its quota, and admission check {open_[0]['name']} is {open_[0]['state']}"
         said = Evidence(ref_of(workload), quote(open_[0].get("message") or open_[0]["state"]))
         return gangs.queued(entry.title, entry.queue, why, said, entry.subjects)
-    return not_admitted(scene.snapshot, entry)
+    return not_admitted(view.snapshot, entry)
 
 
 def _pods_ready_timeout(title: str, evidence: Evidence, subjects: tuple[str, ...]) -> Finding:
@@ -118,36 +118,36 @@ def _group_of(pod: Obj) -> str | None:
     return (annotations_of(pod) | labels_of(pod)).get(KUEUE + "pod-group-name")
 
 
-def _timed_out_groups(scene: Scene) -> Iterator[Finding]:
+def _timed_out_groups(view: SnapshotView) -> Iterator[Finding]:
     """A pod group's Workload goes with its last pod, so only events remember the eviction."""
     events = [
         event
-        for event in scene.snapshot.events
+        for event in view.snapshot.events
         if event.get("reason") == "Stopped" and event.get("message", "").startswith(_TIMED_OUT)
     ]
     if not events:
         return
-    made = {ref_of(obj): created(obj) for obj in _objects(scene.snapshot)}
-    for name, pods in grouped(scene.snapshot.pods, _group_of).items():
+    made = {ref_of(obj): created(obj) for obj in _objects(view.snapshot)}
+    for name, pods in grouped(view.snapshot.pods, _group_of).items():
         since = min(made.get(owner_of(pod), created(pod)) for pod in pods)
         ours = [e for e in events if e["message"].endswith(f"/{name}") and last_seen(e) > since]
         if ours and not all(map(is_ready, pods)):
             yield _pods_ready_timeout(f"Workload {name}", event_evidence(ours[-1]), refs(pods))
 
 
-def _without_workload(scene: Scene, covered: set[str]) -> Iterator[Finding]:
+def _without_workload(view: SnapshotView, covered: set[str]) -> Iterator[Finding]:
     """What is held for Kueue, with no Workload to say why."""
-    held = [obj for obj in _objects(scene.snapshot) if dig(obj, "spec", "suspend") is True]
-    held += [pod for pod in scene.gated if KUEUE + "admission" in gates_of(pod)]
+    held = [obj for obj in _objects(view.snapshot) if dig(obj, "spec", "suspend") is True]
+    held += [pod for pod in view.gated if KUEUE + "admission" in gates_of(pod)]
     held = [obj for obj in held if ref_of(obj) not in covered and owner_of(obj) not in covered]
-    readable = any(kind in scene.snapshot.objects for kind in _WORKLOADS)
+    readable = any(kind in view.snapshot.objects for kind in _WORKLOADS)
     for queue, each in grouped(held, lambda obj: labels_of(obj).get(KUEUE + "queue-name")).items():
-        first, waited = ref_of(each[0]), min(map(scene.age, each))
+        first, waited = ref_of(each[0]), min(map(view.age, each))
         if not readable:
             why = "only its Workload, which you may not read, says why"
             yield gangs.queued(first, queue, why, Evidence(first, "held by Kueue"), refs(each))
         elif waited >= _SLOW_CONTROLLER:
-            event = scene.last_event(each[0], "ErrWorkloadCompose")
+            event = view.last_event(each[0], "ErrWorkloadCompose")
             yield Finding(
                 "scheduler-missing",
                 f"Kueue has made no Workload for {first} in {duration(waited)}"

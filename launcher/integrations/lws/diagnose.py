@@ -7,7 +7,14 @@ from collections.abc import Iterator
 
 from launcher.diagnose import operators
 from launcher.diagnose.phrases import duration, event_evidence, refs, who
-from launcher.diagnose.scene import Scene, first_seen, grouped, last_seen, scheduled_at, times_seen
+from launcher.diagnose.view import (
+    SnapshotView,
+    first_seen,
+    grouped,
+    last_seen,
+    scheduled_at,
+    times_seen,
+)
 from launcher.findings import Evidence, Finding
 from launcher.integrations.lws.kinds import LWS, LWS_EXCLUSIVE, LWS_NAME, LWS_WORKER_INDEX
 from launcher.kube import kinds
@@ -27,21 +34,21 @@ _ONE_BURST = 2.0
 def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     if not snapshot.all(LWS):
         return
-    scene = Scene(snapshot, now)
-    sets = operators.live(scene, LWS)
-    yield from operators.silent(scene, sets, "The LeaderWorkerSet controller")
-    yield from _shut_out(scene, sets)
+    view = SnapshotView(snapshot, now)
+    sets = operators.live(view, LWS)
+    yield from operators.silent(view, sets, "The LeaderWorkerSet controller")
+    yield from _shut_out(view, sets)
     pods = grouped(snapshot.pods, lambda pod: labels_of(pod).get(LWS_NAME))
     for lws in sets:
         if not holds(lws, "Available"):
-            yield from _recreated(scene, lws, pods.get(name_of(lws), []))
-            yield from _waits_for_leader(scene, lws)
+            yield from _recreated(view, lws, pods.get(name_of(lws), []))
+            yield from _waits_for_leader(view, lws)
 
 
-def _shut_out(scene: Scene, sets: list[Obj]) -> Iterator[Finding]:
+def _shut_out(view: SnapshotView, sets: list[Obj]) -> Iterator[Finding]:
     """An exclusive leader avoids every other group, and every other group must then avoid it."""
     keys = [key for lws in sets if (key := annotations_of(lws).get(LWS_EXCLUSIVE))]
-    repelled = [p for p in scene.unbound if LWS_NAME in labels_of(p) and operators.is_repelled(p)]
+    repelled = [p for p in view.unbound if LWS_NAME in labels_of(p) and operators.is_repelled(p)]
     by_key = grouped(
         repelled, lambda p: annotations_of(p).get(LWS_EXCLUSIVE, min(keys, default=None))
     )
@@ -50,11 +57,11 @@ def _shut_out(scene: Scene, sets: list[Obj]) -> Iterator[Finding]:
             "LeaderWorkerSet's exclusive topology keeps a group apart from all other groups in "
             "the namespace, those of other workloads included"
         )
-        yield operators.shut_out(scene, pods, key, rule, "StatefulSet/")
+        yield operators.shut_out(view, pods, key, rule, "StatefulSet/")
 
 
-def _recreated(scene: Scene, lws: Obj, pods: list[Obj]) -> Iterator[Finding]:
-    events = [e for e in scene.events(lws, "RecreateGroup") if scene.now - last_seen(e) < _RECENT]
+def _recreated(view: SnapshotView, lws: Obj, pods: list[Obj]) -> Iterator[Finding]:
+    events = [e for e in view.events(lws, "RecreateGroup") if view.now - last_seen(e) < _RECENT]
     for group, own in grouped(events, lambda e: e.get("message", "").rpartition(" ")[2]).items():
         times = sum(map(times_seen, own))
         if times >= _RECREATIONS and last_seen(own[-1]) - min(map(first_seen, own)) >= _ONE_BURST:
@@ -64,18 +71,18 @@ def _recreated(scene: Scene, lws: Obj, pods: list[Obj]) -> Iterator[Finding]:
                 "keeps failing, and each time LeaderWorkerSet deletes the group with its logs.",
                 "To keep the log of the crash, run it with restartPolicy: None, or with launcher's "
                 'runtime="native".',
-                last_seen(own[-1]) < _pulled_at(scene, lws),
+                last_seen(own[-1]) < _pulled_at(view, lws),
                 (event_evidence(own[-1]),),
                 (ref_of(lws), *refs(pods)),
             )
             return
 
 
-def _pulled_at(scene: Scene, lws: Obj) -> float:
+def _pulled_at(view: SnapshotView, lws: Obj) -> float:
     """When every pod first had its images: until then, ranks die for want of their peers."""
     first: dict[tuple[str, str], float] = {}
     # By name, since each recreation makes new pods while the node's pull goes on.
-    for event in scene.snapshot.events:
+    for event in view.snapshot.events:
         about, reason = event["involvedObject"], event.get("reason")
         if reason in ("Pulling", "Pulled") and about.get("name", "").startswith(f"{name_of(lws)}-"):
             key = about["name"], about.get("fieldPath", "")
@@ -84,22 +91,22 @@ def _pulled_at(scene: Scene, lws: Obj) -> float:
     return max(first.values(), default=0.0)
 
 
-def _waits_for_leader(scene: Scene, lws: Obj) -> Iterator[Finding]:
+def _waits_for_leader(view: SnapshotView, lws: Obj) -> Iterator[Finding]:
     size = dig(lws, "spec", "leaderWorkerTemplate", "size", default=1)
     if dig(lws, "spec", "startupPolicy") != "LeaderReady" or size == 1:
         return
     leaders = [
         pod
-        for pod in scene.starting
+        for pod in view.starting
         if labels_of(pod).get(LWS_NAME) == name_of(lws)
         and labels_of(pod).get(LWS_WORKER_INDEX) == "0"
-        and scene.now - scheduled_at(pod) >= _LEADER_SLOW_AFTER
+        and view.now - scheduled_at(pod) >= _LEADER_SLOW_AFTER
     ]
     if leaders:
         yield Finding(
             "start-order",
             f"{ref_of(lws)} creates no workers until their leader is Ready, and {who(leaders)} "
-            f"has not been for {duration(scene.now - scheduled_at(leaders[0]))}.",
+            f"has not been for {duration(view.now - scheduled_at(leaders[0]))}.",
             "A leader that needs its workers, as a multi-node model server or a barrier-mode "
             "ComputeDomain does, never will be. Set startupPolicy: LeaderCreated.",
             True,

@@ -13,7 +13,7 @@ from launcher.diagnose.autoscaling import (
     is_unplaced,
 )
 from launcher.diagnose.phrases import quote
-from launcher.diagnose.scene import first_seen
+from launcher.diagnose.view import first_seen
 from launcher.findings import Evidence, Finding
 from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
 from launcher.integrations.karpenter import diagnose as karpenter
@@ -25,7 +25,7 @@ from launcher.kube.resources import GPU, pod_requests
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.render.placeholder import request_labels, request_name, stand_in
+from launcher.render.placeholder import placeholder_template, request_labels, request_name
 from launcher.render.stack import Provisioner, ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
 
@@ -54,7 +54,7 @@ class Placeholders(Provisioner):
                     "backoffLimit": 0,
                     # Unlike a pod's own deadline, this one runs while the pods are Pending.
                     "activeDeadlineSeconds": _lifetime(request),
-                    "template": stand_in(state, request, role),
+                    "template": placeholder_template(state, request, role),
                 },
             )
             for role, count in request.pods.items()

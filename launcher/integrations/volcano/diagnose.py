@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
 from launcher.diagnose.phrases import duration, event_evidence, refs, who
-from launcher.diagnose.scene import Scene, is_launched, scheduled_at, verdict
+from launcher.diagnose.view import SnapshotView, is_launched, scheduled_at, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.integrations.volcano.kinds import (
     VOLCANO_GROUP,
@@ -24,16 +24,16 @@ KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 
 
 def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    scene = Scene(snapshot, now)
-    yield from _unallocated(scene)
-    yield from _unanswered(scene)
-    for gang in gangs.gangs_in(scene, "Volcano", VOLCANO_GROUP, _group_of):
+    view = SnapshotView(snapshot, now)
+    yield from _unallocated(view)
+    yield from _unanswered(view)
+    for gang in gangs.gangs_in(view, "Volcano", VOLCANO_GROUP, _group_of):
         if finding := (
-            gangs.missing_group(scene, gang, VOLCANO_GROUP)
-            or _missing_queue(scene, gang)
-            or _not_enqueued(scene, gang)
-            or gangs.incomplete(scene, gang)
-            or _not_placed(scene, gang)
+            gangs.missing_group(view, gang, VOLCANO_GROUP)
+            or _missing_queue(view, gang)
+            or _not_enqueued(view, gang)
+            or gangs.incomplete(view, gang)
+            or _not_placed(view, gang)
         ):
             yield finding
 
@@ -47,11 +47,11 @@ def _queue_of(gang: gangs.Gang) -> str:
     return str(dig(gang.group, "spec", "queue", default="default"))
 
 
-def _unanswered(scene: Scene) -> Iterator[Finding]:
+def _unanswered(view: SnapshotView) -> Iterator[Finding]:
     """launcher makes a gang's pods only once Volcano has enqueued its group."""
-    for group in filter(is_launched, scene.snapshot.all(VOLCANO_GROUP)):
-        waited, phase = scene.age(group), dig(group, "status", "phase") or "Pending"
-        if phase == "Pending" and waited >= gangs.SETTLES_WITHIN and not scene.live:
+    for group in filter(is_launched, view.snapshot.all(VOLCANO_GROUP)):
+        waited, phase = view.age(group), dig(group, "status", "phase") or "Pending"
+        if phase == "Pending" and waited >= gangs.SETTLES_WITHIN and not view.live:
             yield Finding(
                 "scheduler-missing",
                 f"Volcano has not enqueued PodGroup {name_of(group)} in {duration(waited)}.",
@@ -62,8 +62,8 @@ def _unanswered(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _missing_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
-    queues = [name_of(queue) for queue in scene.snapshot.all(VOLCANO_QUEUE)]
+def _missing_queue(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
+    queues = [name_of(queue) for queue in view.snapshot.all(VOLCANO_QUEUE)]
     if not gang.group or not queues or _queue_of(gang) in queues:
         return None
     return Finding(
@@ -76,13 +76,13 @@ def _missing_queue(scene: Scene, gang: gangs.Gang) -> Finding | None:
     )
 
 
-def _not_enqueued(scene: Scene, gang: gangs.Gang) -> Finding | None:
+def _not_enqueued(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
     group = gang.group
     if not group or dig(group, "status", "phase") != "Pending":
         return None
-    if not (event := scene.last_event(group, "Unschedulable")):
+    if not (event := view.last_event(group, "Unschedulable")):
         return None
-    nodes = scene.snapshot.nodes
+    nodes = view.snapshot.nodes
     lacking = [
         f"{format_quantity(resource, amount)} {resource} of the {format_quantity(resource, total)} "
         "that the cluster has"
@@ -94,7 +94,7 @@ def _not_enqueued(scene: Scene, gang: gangs.Gang) -> Finding | None:
     if not lacking and "queue resource quota" in event.get("message", ""):
         why = "its minResources are more than the queue has left"
         return gangs.queued(gang.title, _queue_of(gang), why, event_evidence(event), gang.subjects)
-    refusals = [e for owner in gang.owners if (e := scene.last_event(owner, "FailedCreate"))]
+    refusals = [e for owner in gang.owners if (e := view.last_event(owner, "FailedCreate"))]
     cause = f"Volcano keeps {gang.title} Pending until there is room for its minResources" + (
         f": it asks for {some(lacking)}." if lacking else "."
     )
@@ -111,26 +111,26 @@ def _not_enqueued(scene: Scene, gang: gangs.Gang) -> Finding | None:
     )
 
 
-def _not_placed(scene: Scene, gang: gangs.Gang) -> Finding | None:
-    said = [pod for pod in gang.waiting if verdict(pod)]
+def _not_placed(view: SnapshotView, gang: gangs.Gang) -> Finding | None:
+    said = [pod for pod in gang.waiting if scheduler_message(pod)]
     if not said or not gangs.is_whole(gang):
         return None
-    if culprit := next((p for p in said if "nodes are unavailable" in verdict(p)), None):
+    if culprit := next((p for p in said if "nodes are unavailable" in scheduler_message(p)), None):
         one_rack = dig(gang.group, "spec", "networkTopology", "mode") == "hard"
-        return gangs.no_room(scene, gang, culprit, one_rack=one_rack)
-    evidence = Evidence(ref_of(said[0]), verdict(said[0]))
+        return gangs.no_room(view, gang, culprit, one_rack=one_rack)
+    evidence = Evidence(ref_of(said[0]), scheduler_message(said[0]))
     why = "Volcano has not tried all its pods on nodes, as when a queue has used its share"
     return gangs.queued(gang.title, _queue_of(gang), why, evidence, gang.subjects)
 
 
-def _unallocated(scene: Scene) -> Iterator[Finding]:
-    claims = scene.snapshot.all(kinds.RESOURCE_CLAIM)
+def _unallocated(view: SnapshotView) -> Iterator[Finding]:
+    claims = view.snapshot.all(kinds.RESOURCE_CLAIM)
     empty = {name_of(claim) for claim in claims if not dig(claim, "status", "allocation")}
     pods = [
         pod
-        for pod in scene.starting
+        for pod in view.starting
         if _group_of(pod)
-        and scene.now - scheduled_at(pod) >= gangs.SETTLES_WITHIN
+        and view.now - scheduled_at(pod) >= gangs.SETTLES_WITHIN
         and any(
             status.get("resourceClaimName") in empty
             for status in dig(pod, "status", "resourceClaimStatuses", default=())

@@ -8,8 +8,8 @@ from launcher.cluster.cache import UNFINISHED
 from launcher.cluster.detect import if_allowed
 from launcher.cluster.failures import ApiError
 from launcher.diagnose.claims import by_template, template_of
-from launcher.diagnose.scene import owner_of
-from launcher.inspect.family import Family, stack_kinds
+from launcher.diagnose.view import owner_of
+from launcher.inspect.ownership import OwnerTree, stack_kinds
 from launcher.inspect.reader import Reader
 from launcher.kube import kinds, labels
 from launcher.kube.claims import claim_entry
@@ -29,13 +29,13 @@ _DEPENDENCIES = (
 _NODE_POOL = Kind("karpenter.sh/v1", "NodePool")
 
 
-def gather(reader: Reader, family: Family) -> Snapshot:
-    """Its pods include the peers that the family's own may be waiting for."""
-    templates = set(by_template(family.pods))
-    if family.head and Kind.of(family.head) == kinds.COMPUTE_DOMAIN:
-        templates.add(template_of(family.head))
-    pods = [*family.pods, *_peers(family, templates)]
-    objects = _related(reader, family, pods, templates)
+def read_snapshot(reader: Reader, tree: OwnerTree) -> Snapshot:
+    """Its pods include the peers that the tree's own may be waiting for."""
+    templates = set(by_template(tree.pods))
+    if tree.root and Kind.of(tree.root) == kinds.COMPUTE_DOMAIN:
+        templates.add(template_of(tree.root))
+    pods = [*tree.pods, *_peers(tree, templates)]
+    objects = _related(reader, tree, pods, templates)
     nodes = reader.all(kinds.NODE)
     refs = {ref_of(obj) for group in (pods, *objects.values()) for obj in group}
     events = [
@@ -60,24 +60,24 @@ def gather(reader: Reader, family: Family) -> Snapshot:
     )
 
 
-def _peers(family: Family, templates: set[str]) -> list[Obj]:
-    owners = {owner_of(pod) for pod in family.pods}
+def _peers(tree: OwnerTree, templates: set[str]) -> list[Obj]:
+    owners = {owner_of(pod) for pod in tree.pods}
     return [
         pod
-        for pod in family.neighbours
+        for pod in tree.other_pods
         if not templates.isdisjoint(by_template([pod]))
-        or (owner_of(pod) in owners and not all(map(is_ready, family.pods)))
+        or (owner_of(pod) in owners and not all(map(is_ready, tree.pods)))
     ]
 
 
 def _related(
-    reader: Reader, family: Family, pods: list[Obj], templates: set[str]
+    reader: Reader, tree: OwnerTree, pods: list[Obj], templates: set[str]
 ) -> dict[Kind, list[Obj]]:
     objects = {kind: found for kind in _DEPENDENCIES if (found := reader.all(kind)) is not None}
-    for obj in family.members:
+    for obj in tree.members:
         if Kind.of(obj) not in _DEPENDENCIES:
             objects.setdefault(Kind.of(obj), []).append(obj)
-    relatives = [*pods, *family.members, *family.ancestors]
+    relatives = [*pods, *tree.members, *tree.ancestors]
     uids = {obj["metadata"]["uid"] for obj in relatives}
     named = {name for obj in relatives for name in _mentions(obj)}
 

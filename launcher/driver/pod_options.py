@@ -12,7 +12,7 @@ from launcher.spec.pods import PodSettings
 from launcher.spec.workloads import AnyWorkload
 
 
-def allowances(api: Api, namespace: str, workload: AnyWorkload) -> dict[str, str]:
+def pod_options(api: Api, namespace: str, workload: AnyWorkload) -> dict[str, str]:
     """Options for the run's choices. It asks only what this workload depends on."""
     roles = kind_of(workload).written_roles(workload).values()
     settings: list[PodSettings] = [workload, *roles]

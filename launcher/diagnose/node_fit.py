@@ -18,7 +18,7 @@ from launcher.kube.snapshot import Snapshot
 from launcher.placement.fit import NodeInfo, node_infos
 
 
-class Bar(Enum):
+class Blocker(Enum):
     """What keeps the pod off a node, whoever else is there. The first that applies counts."""
 
     TOO_SMALL = "too small"
@@ -30,19 +30,19 @@ class Bar(Enum):
     NO_CHANNEL = "without a channel"
 
 
-PASSING_BARS = (Bar.MAINTENANCE, Bar.STARTING, Bar.UNAVAILABLE)
+TEMPORARY = (Blocker.MAINTENANCE, Blocker.STARTING, Blocker.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
-class Offer:
+class NodeFit:
     node: Node
     rack: str | None
-    bar: Bar | None
+    blocker: Blocker | None
     occupants: list[PodInfo]
     free: Amounts
     by_resources: int
     """How many of the pods its free resources hold."""
-    seats: int
+    slots: int
     """The same, also counting its one channel."""
 
 
@@ -56,16 +56,16 @@ class Capacity:
     def _rooms(self) -> list[NodeInfo]:
         return list(node_infos(self.snapshot).values())
 
-    def offers(self, pod_spec: Obj) -> list[Offer]:
+    def offers(self, pod_spec: Obj) -> list[NodeFit]:
         requests = requests_of(pod_spec)
         claims = any(self._is_channel(pod_spec, c) for c in pod_spec.get("resourceClaims") or ())
         offers = []
         for room in self._rooms:
             node, occupants, free = room.node, room.occupants, room.free
             fit = max(min(free.get(r, 0) // amount for r, amount in requests.items()), 0)
-            seats = min(fit, not any(o.claims for o in occupants)) if claims else fit
-            bar = self._bar(node, pod_spec, requests, claims)
-            offers.append(Offer(node, room.rack, bar, occupants, free, fit, int(seats)))
+            slots = min(fit, not any(o.claims for o in occupants)) if claims else fit
+            blocker = self.blocker(node, pod_spec, requests, claims)
+            offers.append(NodeFit(node, room.rack, blocker, occupants, free, fit, int(slots)))
         return offers
 
     def _is_channel(self, pod_spec: Obj, claim: Obj) -> bool:
@@ -75,25 +75,25 @@ class Capacity:
             return is_channel(spec)
         return seems_to_claim_channel({"spec": pod_spec | {"resourceClaims": [claim]}})
 
-    def _bar(self, node: Node, pod_spec: Obj, requests: Amounts, claims: bool) -> Bar | None:
+    def blocker(self, node: Node, pod_spec: Obj, requests: Amounts, claims: bool) -> Blocker | None:
         taints = node.untolerated(pod_spec)
         # A new node lists its GPUs only once their driver is up.
         starting = any(taint.is_startup for taint in taints)
         if not starting and any(node.allocatable.get(r, 0) < n for r, n in requests.items()):
-            return Bar.TOO_SMALL
+            return Blocker.TOO_SMALL
         if not node.selected_by(pod_spec):
-            return Bar.NOT_SELECTED
+            return Blocker.NOT_SELECTED
         if any(not taint.is_passing for taint in taints):
-            return Bar.TAINTED
+            return Blocker.TAINTED
         if (node.cordoned or not node.ready) and maintenance_of(node):
-            return Bar.MAINTENANCE
+            return Blocker.MAINTENANCE
         if starting and node.ready and not node.cordoned:
-            return Bar.STARTING
+            return Blocker.STARTING
         if taints or node.cordoned or not node.ready:
-            return Bar.UNAVAILABLE
+            return Blocker.UNAVAILABLE
         channels = self.snapshot.channels
         if claims and channels is not None and node.name not in channels:
-            return Bar.NO_CHANNEL
+            return Blocker.NO_CHANNEL
         return None
 
 
@@ -101,20 +101,20 @@ def requests_of(pod_spec: Obj) -> dict[str, int]:
     return {resource: amount for resource, amount in pod_requests(pod_spec).items() if amount}
 
 
-def seats(offers: Iterable[Offer]) -> int:
-    return sum(offer.seats for offer in offers if offer.bar is None)
+def slots(offers: Iterable[NodeFit]) -> int:
+    return sum(offer.slots for offer in offers if offer.blocker is None)
 
 
-def free_gpus(offer: Offer) -> int:
+def free_gpus(offer: NodeFit) -> int:
     return max(offer.free.get(GPU, 0), 0) // ONE
 
 
-def holders(offers: Iterable[Offer], *, gpus: bool) -> Counter[str]:
+def holders(offers: Iterable[NodeFit], *, gpus: bool) -> Counter[str]:
     """On how many of these nodes each owner is in the way; DaemonSets are on all of them."""
     return Counter(
         holder
         for offer in offers
-        if offer.bar is None and not offer.seats
+        if offer.blocker is None and not offer.slots
         for holder in sorted(
             {o.holder for o in offer.occupants if gpus and (o.gpus or o.claims)}
             or {o.holder for o in offer.occupants if not o.owner.startswith("DaemonSet/")}

@@ -26,19 +26,19 @@ Key = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
-class Family:
+class OwnerTree:
     ref: str
-    head: Obj | None
+    root: Obj | None
     """None if it may not be read."""
     pods: list[Obj]
     members: list[Obj]
-    """The head and what it owns, at any depth, but for pods."""
+    """The root and what it owns, at any depth, but for pods."""
     ancestors: list[Obj]
-    neighbours: list[Obj]
+    other_pods: list[Obj]
     """The namespace's other pods."""
 
 
-def find_family(reader: Reader, subject: str) -> Family:
+def find_tree(reader: Reader, subject: str) -> OwnerTree:
     match = _SUBJECT.fullmatch(subject.strip())
     if not match:
         raise InvalidInput(
@@ -51,33 +51,33 @@ def find_family(reader: Reader, subject: str) -> Family:
             f"A {kind.name} runs no pods. Name a Job, a StatefulSet, a Pod or the like."
         )
     pods = reader.api.list(kinds.POD, reader.namespace)
-    head, forbidden = None, None
+    root, forbidden = None, None
     try:
-        head = reader.api.get(kind, name, reader.namespace if resource.namespaced else None)
+        root = reader.api.get(kind, name, reader.namespace if resource.namespaced else None)
     except ApiError as error:
         if error.status != 403:
             raise
         forbidden = error
         reader.forbidden.add(kind)
-    if head is None and not forbidden:
+    if root is None and not forbidden:
         raise _not_found(reader, kind, name)
     objects = {_key(obj): obj for obj in (*pods, *_possible_owners(reader, kind, pods))}
     top = (kind.group, kind.name, name)
-    objects |= {top: head} if head else {}
-    family = _descendants(top, objects)
-    own = [pod for pod in pods if _key(pod) in family]
-    if not own and head and reader.forbidden:
-        own = [pod for pod in pods if _selects(head, pod)]  # a link in between is hidden
+    objects |= {top: root} if root else {}
+    tree = _descendants(top, objects)
+    own = [pod for pod in pods if _key(pod) in tree]
+    if not own and root and reader.forbidden:
+        own = [pod for pod in pods if _selects(root, pod)]  # a link in between is hidden
     if not own and forbidden:
         raise forbidden
     names = set(map(name_of, own))
-    return Family(
+    return OwnerTree(
         ref=f"{kind.name}/{name}",
-        head=head,
+        root=root,
         pods=own,
-        members=[obj for key, obj in objects.items() if key in family and obj["kind"] != "Pod"],
-        ancestors=_ancestors(head, objects) if head else [],
-        neighbours=[pod for pod in pods if name_of(pod) not in names],
+        members=[obj for key, obj in objects.items() if key in tree and obj["kind"] != "Pod"],
+        ancestors=_ancestors(root, objects) if root else [],
+        other_pods=[pod for pod in pods if name_of(pod) not in names],
     )
 
 
@@ -110,17 +110,17 @@ def _descendants(top: Key, objects: dict[Key, Obj]) -> set[Key]:
             known = objects.get(parent := _owner_key(owner))
             if known is None or known["metadata"]["uid"] == owner["uid"]:
                 children[parent].append(key)
-    family, pending = {top}, [top]
+    tree, pending = {top}, [top]
     while pending:
-        new = set(children[pending.pop()]) - family
-        family |= new
+        new = set(children[pending.pop()]) - tree
+        tree |= new
         pending += new
-    return family
+    return tree
 
 
-def _ancestors(head: Obj, objects: dict[Key, Obj]) -> list[Obj]:
+def _ancestors(root: Obj, objects: dict[Key, Obj]) -> list[Obj]:
     found: dict[Key, Obj] = {}
-    pending = list(_owners(head))
+    pending = list(_owners(root))
     while pending:
         key = _owner_key(pending.pop())
         if key in objects and key not in found:

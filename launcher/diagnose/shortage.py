@@ -6,19 +6,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from launcher.diagnose import mismatch
-from launcher.diagnose.capacity import (
-    PASSING_BARS,
-    Bar,
+from launcher.diagnose.node_fit import (
+    TEMPORARY,
+    Blocker,
     Capacity,
-    Offer,
+    NodeFit,
     free_gpus,
     holders,
     maintenance_of,
     requests_of,
-    seats,
+    slots,
 )
 from launcher.diagnose.phrases import MOST_EVIDENCE, WAIT_OR_SHRINK
-from launcher.diagnose.scene import grouped
+from launcher.diagnose.view import grouped
 from launcher.findings import Evidence, Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.resources import GPU, ONE, format_quantity
@@ -27,7 +27,7 @@ from launcher.text import count, some
 
 
 @dataclass(frozen=True)
-class Need:
+class Demand:
     what: str
     pod_spec: Obj
     pods: int
@@ -39,10 +39,10 @@ class Need:
     def gpus(self) -> int:
         return requests_of(self.pod_spec).get(GPU, 0) // ONE
 
-    def describe(self, offers: list[Offer]) -> tuple[str, str]:
+    def describe(self, fits: list[NodeFit]) -> tuple[str, str]:
         """The need as a clause, and the unit in which to count room for it."""
         whole = bool(self.pod_spec.get("resourceClaims")) or (
-            self.gpus > 0 and all(offer.node.gpus < 2 * self.gpus for offer in offers)
+            self.gpus > 0 and all(fit.node.gpus < 2 * self.gpus for fit in fits)
         )
         unit = "node" if whole else "pod"
         amount = count(self.pods, f"more {unit}" if self.placed else unit)
@@ -53,65 +53,69 @@ class Need:
         return f"{what} needs {'' if whole else 'room for '}{amount}{each}{where}", unit
 
 
-def explain_room(
+def explain_shortage(
     pod_spec: Obj, pods: int, snapshot: Snapshot, *, one_rack: bool, what: str
 ) -> Finding:
     """Why `pods` pods of that spec, which do not exist yet, find no room. It may yet come."""
-    need = Need(what, pod_spec, pods, one_rack)
-    offers = Capacity(snapshot).offers(pod_spec)
+    need = Demand(what, pod_spec, pods, one_rack)
+    fits = Capacity(snapshot).offers(pod_spec)
     if snapshot.nodes is None:
         why_not = "launcher may not read nodes, so it cannot say who has them"
-    elif finding := mismatch.explain(what, pod_spec, offers, may_change=True) or shortage(
-        need, offers
-    ):
+    elif finding := mismatch.explain(what, pod_spec, fits, may_change=True) or shortage(need, fits):
         return finding
     else:
         why_not = "the nodes that are free are meant for other pods, or ruled out for this one"
-    return Finding("no-room", f"{need.describe(offers)[0]}; {why_not}.", WAIT_OR_SHRINK, True)
+    return Finding("no-room", f"{need.describe(fits)[0]}; {why_not}.", WAIT_OR_SHRINK, True)
 
 
-def shortage(need: Need, offers: list[Offer]) -> Finding | None:
+def shortage(need: Demand, fits: list[NodeFit]) -> Finding | None:
     """None if there is room."""
-    offers = [o for o in offers if o.bar not in (Bar.TOO_SMALL, Bar.NOT_SELECTED)]
-    places = _places(need, offers)
-    if any(seats(place) >= need.pods for place in places):
+    fits = [o for o in fits if o.blocker not in (Blocker.TOO_SMALL, Blocker.NOT_SELECTED)]
+    places = _places(need, fits)
+    if any(slots(place) >= need.pods for place in places):
         return None
-    for bars in ([Bar.MAINTENANCE], [Bar.STARTING], PASSING_BARS, [Bar.NO_CHANNEL], [Bar.TAINTED]):
+    for blockers in (
+        [Blocker.MAINTENANCE],
+        [Blocker.STARTING],
+        TEMPORARY,
+        [Blocker.NO_CHANNEL],
+        [Blocker.TAINTED],
+    ):
         for place in places:
-            barred = [offer for offer in place if offer.bar in bars and offer.seats]
-            if seats(place) + sum(offer.seats for offer in barred) >= need.pods:
-                return _barred(need, place, barred)
+            blocked = [fit for fit in place if fit.blocker in blockers and fit.slots]
+            if slots(place) + sum(fit.slots for fit in blocked) >= need.pods:
+                return _blocked(need, place, blocked)
     for place in places:
-        if sum(offer.by_resources for offer in place if offer.bar is None) >= need.pods:
+        if sum(fit.by_resources for fit in place if fit.blocker is None) >= need.pods:
             return _channel_taken(need, place)
-    return _taken(need, offers, places)
+    return _taken(need, fits, places)
 
 
-def _places(need: Need, offers: list[Offer]) -> list[list[Offer]]:
+def _places(need: Demand, fits: list[NodeFit]) -> list[list[NodeFit]]:
     """Where all the pods could go, the roomiest first."""
-    racks = grouped(offers, lambda offer: offer.rack) if need.one_rack else {}
-    return sorted(racks.values(), key=seats, reverse=True) or [offers]
+    racks = grouped(fits, lambda fit: fit.rack) if need.one_rack else {}
+    return sorted(racks.values(), key=slots, reverse=True) or [fits]
 
 
-def _has(need: Need, place: list[Offer], *, best: bool = False) -> str:
+def _has(need: Demand, place: list[NodeFit], *, best: bool = False) -> str:
     """`X needs 4 nodes in one rack, but rack R has 3 free`."""
     needs, unit = need.describe(place)
     where = "the cluster"
     if need.one_rack and place and place[0].rack:
         where = f"the best rack, {place[0].rack}," if best else f"rack {place[0].rack}"
-    room = f"{seats(place)} free" if unit == "node" else f"room for {seats(place)}"
+    room = f"{slots(place)} free" if unit == "node" else f"room for {slots(place)}"
     return f"{needs}, but {where} has {room}"
 
 
-def _barred(need: Need, place: list[Offer], barred: list[Offer]) -> Finding:
+def _blocked(need: Demand, place: list[NodeFit], blocked: list[NodeFit]) -> Finding:
     has = _has(need, place)
-    names = some(offer.node.name for offer in barred)
+    names = some(fit.node.name for fit in blocked)
     evidence = tuple(
-        Evidence(f"Node/{offer.node.name}", _state(need, offer)) for offer in barred[:MOST_EVIDENCE]
+        Evidence(f"Node/{fit.node.name}", _state(need, fit)) for fit in blocked[:MOST_EVIDENCE]
     )
-    bars = {offer.bar for offer in barred}
-    if bars == {Bar.MAINTENANCE}:
-        works = sorted({maintenance_of(offer.node) or "" for offer in barred})
+    blockers = {fit.blocker for fit in blocked}
+    if blockers == {Blocker.MAINTENANCE}:
+        works = sorted({maintenance_of(fit.node) or "" for fit in blocked})
         return Finding(
             "node-maintenance",
             f"{has}: NodeWright has cordoned {names} for maintenance ({some(works)}).",
@@ -121,7 +125,7 @@ def _barred(need: Need, place: list[Offer], barred: list[Offer]) -> Finding:
             True,
             evidence,
         )
-    if bars == {Bar.STARTING}:
+    if blockers == {Blocker.STARTING}:
         return Finding(
             "nodes-starting",
             f"{has}: a startup taint is still on {names}.",
@@ -129,21 +133,21 @@ def _barred(need: Need, place: list[Offer], barred: list[Offer]) -> Finding:
             True,
             evidence,
         )
-    if bars == {Bar.NO_CHANNEL}:
-        return mismatch.no_channel(has, barred, may_change=True)
-    if bars == {Bar.TAINTED}:
-        return mismatch.tainted(has, need.pod_spec, barred, may_change=True)
+    if blockers == {Blocker.NO_CHANNEL}:
+        return mismatch.no_channel(has, blocked, may_change=True)
+    if blockers == {Blocker.TAINTED}:
+        return mismatch.tainted(has, need.pod_spec, blocked, may_change=True)
     return Finding(
         "nodes-unavailable",
-        f"{has}: {count(len(barred), 'node')} that would do cannot take pods now ({names}).",
+        f"{has}: {count(len(blocked), 'node')} that would do cannot take pods now ({names}).",
         "Wait for them to come back, or ask an administrator why they are cordoned or not ready.",
         True,
         evidence,
     )
 
 
-def _state(need: Need, offer: Offer) -> str:
-    node = offer.node
+def _state(need: Demand, fit: NodeFit) -> str:
+    node = fit.node
     states = [
         *(["cordoned"] if node.cordoned else []),
         *([] if node.ready else ["not ready"]),
@@ -153,8 +157,8 @@ def _state(need: Need, offer: Offer) -> str:
     return ", ".join(states)
 
 
-def _channel_taken(need: Need, place: list[Offer]) -> Finding:
-    roomy = [o for o in place if o.bar is None and o.by_resources > o.seats]
+def _channel_taken(need: Demand, place: list[NodeFit]) -> Finding:
+    roomy = [o for o in place if o.blocker is None and o.by_resources > o.slots]
     taken = [(o, holder) for o in roomy for holder in o.occupants if holder.claims]
     by = some(sorted({holder.holder for _, holder in taken}))
     total = need.pods + need.placed
@@ -166,39 +170,39 @@ def _channel_taken(need: Need, place: list[Offer]) -> Finding:
         "Run one pod per node with all of its GPUs, or drop the claim from pods that share a node.",
         True,
         tuple(
-            Evidence(f"Node/{offer.node.name}", f"channel held by {holder.holder}")
-            for offer, holder in taken[:MOST_EVIDENCE]
+            Evidence(f"Node/{fit.node.name}", f"channel held by {holder.holder}")
+            for fit, holder in taken[:MOST_EVIDENCE]
         ),
     )
 
 
-def _taken(need: Need, offers: list[Offer], places: list[list[Offer]]) -> Finding:
+def _taken(need: Demand, fits: list[NodeFit], places: list[list[NodeFit]]) -> Finding:
     best = places[0]
     has = _has(need, best, best=len(places) > 1)
     held = holders(best, gpus=need.gpus > 0).most_common()
     by = some(f"{holder} ({count(nodes, 'node')})" for holder, nodes in held)
-    out = Counter(offer.bar.value for offer in best if offer.bar)
+    out = Counter(fit.blocker.value for fit in best if fit.blocker)
     tail = (f"; in the way: {by}" if held else "") + "".join(
-        f"; {count(nodes, 'node')} {bar}" for bar, nodes in out.items()
+        f"; {count(nodes, 'node')} {blocker}" for blocker, nodes in out.items()
     )
     evidence = tuple(
         Evidence(
             f"Rack/{place[0].rack}" if need.one_rack and place[0].rack else "Cluster",
-            f"{count(len(place), 'node')}, with room for {count(seats(place), 'pod')}",
+            f"{count(len(place), 'node')}, with room for {count(slots(place), 'pod')}",
         )
         for place in places[:MOST_EVIDENCE]
         if place
     )
-    if len(places) > 1 and seats(offers) >= need.pods:
+    if len(places) > 1 and slots(fits) >= need.pods:
         return Finding(
             "fleet-fragmented",
-            f"{has}; the {seats(offers)} that are free lie in "
-            f"{count(sum(seats(place) > 0 for place in places), 'rack')}{tail}.",
+            f"{has}; the {slots(fits)} that are free lie in "
+            f"{count(sum(slots(place) > 0 for place in places), 'rack')}{tail}.",
             "Wait for one rack to have enough, move other work, or use smaller replicas.",
             True,
             evidence,
         )
-    usable = [offer for offer in best if offer.bar is None]
+    usable = [fit for fit in best if fit.blocker is None]
     if need.gpus and sum(map(free_gpus, usable)) >= need.gpus * need.pods:
         return Finding(
             "nodes-fragmented",
@@ -213,21 +217,21 @@ def _taken(need: Need, offers: list[Offer], places: list[list[Offer]]) -> Findin
     return Finding("no-room", f"{has}{lacking}{tail}.", WAIT_OR_SHRINK, True, evidence)
 
 
-def _scraps(need: Need, usable: list[Offer]) -> str:
+def _scraps(need: Demand, usable: list[NodeFit]) -> str:
     total = f"{sum(map(free_gpus, usable))} GPUs are free in total"
-    unusable = [offer for offer in usable if not offer.seats]
-    starved = [offer for offer in unusable if free_gpus(offer) >= need.gpus]
+    unusable = [fit for fit in usable if not fit.slots]
+    starved = [fit for fit in unusable if free_gpus(fit) >= need.gpus]
     if starved:
         return total + _lacking(need, starved)
     most = max(map(free_gpus, unusable or usable))
-    return f"{total}, but at most {most} on any {'other ' if seats(usable) else ''}node"
+    return f"{total}, but at most {most} on any {'other ' if slots(usable) else ''}node"
 
 
-def _lacking(need: Need, offers: list[Offer]) -> str:
+def _lacking(need: Demand, fits: list[NodeFit]) -> str:
     short = {
         f"{format_quantity(resource, amount)} {resource}": nodes
         for resource, amount in requests_of(need.pod_spec).items()
-        if (nodes := sum(offer.free.get(resource, 0) < amount for offer in offers))
+        if (nodes := sum(fit.free.get(resource, 0) < amount for fit in fits))
     }
     lacks = some(f"less than {what} is left on {count(n, 'node')}" for what, n in short.items())
     return f", and {lacks}" if short else ""

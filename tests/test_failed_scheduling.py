@@ -1,6 +1,6 @@
 """What is made of the scheduler's message when the nodes cannot be read."""
 
-from launcher.diagnose.verdicts import shortage
+from launcher.diagnose.failed_scheduling import shortage
 
 
 def verdict(reason):

@@ -31,7 +31,7 @@ _EVENT_REPEATS_WITHIN = 450.0
 _AUTOSCALERS = ("cluster-autoscaler", "karpenter")
 
 
-class Scene:
+class SnapshotView:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.snapshot = snapshot
         self.now = now
@@ -201,7 +201,7 @@ def scheduled_at(pod: Obj) -> float:
     return parse_time(condition(pod, "PodScheduled").get("lastTransitionTime")) or created(pod)
 
 
-def verdict(pod: Obj) -> str:
+def scheduler_message(pod: Obj) -> str:
     """Why its scheduler has not placed the pod; empty if it has, or has not tried."""
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") != "False" or scheduled.get("reason") == "SchedulingGated":

@@ -20,7 +20,7 @@ _OWN_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 @dataclass(frozen=True)
-class Proof:
+class Credential:
     """Who we are, and until when by the local clock."""
 
     authorization: str = field(default="", repr=False)
@@ -29,7 +29,7 @@ class Proof:
     expires: float = math.inf
 
 
-def run(plugin: Plugin, cluster: Cluster, authority: bytes, seconds: float | None) -> Proof:
+def run(plugin: Plugin, cluster: Cluster, authority: bytes, seconds: float | None) -> Credential:
     """Its prompts and complaints go to the user's stderr. Raises TimeoutError after `seconds`."""
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
@@ -56,7 +56,7 @@ def run(plugin: Plugin, cluster: Cluster, authority: bytes, seconds: float | Non
     if done.returncode:
         raise _failed(plugin, f"exited with {done.returncode}")
     try:
-        return _proof(plugin, done.stdout)
+        return _credential(plugin, done.stdout)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
         what = f"printed no {plugin.api_version} ExecCredential with a token or a key pair"
         raise _failed(plugin, what) from None
@@ -75,7 +75,7 @@ def _cluster_info(cluster: Cluster, authority: bytes) -> Obj:
     return {key: value for key, value in info.items() if value} | {"config": config}
 
 
-def _proof(plugin: Plugin, printed: bytes) -> Proof:
+def _credential(plugin: Plugin, printed: bytes) -> Credential:
     reply = json.loads(printed) if printed.lstrip().startswith(b"{") else yaml.safe_load(printed)
     token, certificate, key, expires = (
         reply["status"].get(name) or ""
@@ -84,7 +84,7 @@ def _proof(plugin: Plugin, printed: bytes) -> Proof:
     whole = (token or key) and bool(certificate) == bool(key) and token.isprintable()
     if not whole or reply["apiVersion"] != plugin.api_version:
         raise ValueError
-    return Proof(
+    return Credential(
         token and f"Bearer {token}",
         certificate.encode(),
         key.encode(),

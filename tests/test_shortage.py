@@ -5,7 +5,7 @@ import random
 import pytest
 
 from launcher import Disaggregated, Refused, Role, Training
-from launcher.diagnose import explain_room
+from launcher.diagnose import explain_shortage
 from launcher.kube import kinds, labels
 from launcher.kube.claims import is_channel
 from launcher.kube.objects import dig, format_time
@@ -95,7 +95,7 @@ def test_a_pending_pod_that_claims_a_nic_is_not_said_to_lack_a_channel():
     def code(claim):
         snapshot = Snapshot(nodes=rack("a", 1), occupants=(), channels=())
         spec = claiming(claim, tolerations=[{"operator": "Exists"}])["spec"]
-        return explain_room(spec, 1, snapshot, one_rack=False, what="p").code
+        return explain_shortage(spec, 1, snapshot, one_rack=False, what="p").code
 
     assert (code("nic"), code("channel")) == ("no-room", "no-channel")
 

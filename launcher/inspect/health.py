@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from launcher.cluster.api import Api
-from launcher.diagnose.capacity import maintenance_of
-from launcher.diagnose.scene import grouped
+from launcher.diagnose.node_fit import maintenance_of
+from launcher.diagnose.view import grouped
 from launcher.driver.discover import discover
 from launcher.inspect.rights import missing_rights
 from launcher.integrations import RUNTIMES, SCHEDULERS
