@@ -98,6 +98,11 @@ def test_numbers_are_decimal_but_kubernetes_fields_are_typed_as_kubectl_types_th
     assert job.pod_patch["spec"] == {"hostIPC": True, "mode": 420, "at": "2026-01-02", "gone": None}
 
 
+def test_an_alias_means_the_latest_anchor_of_its_name():
+    (document,) = parse_documents("- &a 1\n- *a\n- &a 2\n- *a", "f")
+    assert (document.data, document.line([3])) == ([1, 1, 2, 2], 4)
+
+
 def test_anchors_and_merge_keys_work(read):
     service = read(SERVICE.replace("decode:", "decode: &d") + "prefill: {<<: *d, gpus: 4}")
     assert (service.prefill.gpus, service.prefill.args) == (4, ["--a"])
@@ -143,6 +148,7 @@ def test_anchors_and_merge_keys_work(read):
         (SERVICE + "env: !!python/name:os.getcwd", ":11: the tag !!python/name:os.getcwd is not"),
         (SERVICE + "env: &e {A: *e}", ":11: no anchor &e"),
         (SERVICE.encode("latin-1"), ":6: this is not UTF-8 text"),
+        (b"\xef\xbb\xbfa:\n\xe8", ":2: this is not UTF-8 text"),
         (SERVICE.replace("/v1", "/v2"), ":1: apiVersion: should be rack-launcher/v1; for a later"),
         (JOB + "function: train", ":6: function: "),
         ("apiVersion: batch/v1\nkind: Job", ":2: this is a Kubernetes Job, not a workload file. "),

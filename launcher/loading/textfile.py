@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import sys
@@ -15,17 +15,13 @@ STDIN = "-"
 
 FilePath = str | os.PathLike[str]
 
-# UTF-32's marks start with UTF-16's, so they come first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def source_name(path: FilePath) -> str:
     return "stdin" if os.fspath(path) == STDIN else printable_line(os.fspath(path))
+
+
+def read_text(path: FilePath) -> str:
+    return decode(read_bytes(path), source_name(path))
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -51,22 +47,12 @@ def read_bytes(path: FilePath) -> bytes:
 
 def decode(content: bytes, source: str) -> str:
     """Text with plain newlines and no byte order marks."""
-    encoding = _encoding(content)
     try:
-        text = content.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise InvalidInput(
-            f"{source}:{line}: this is not {encoding.upper()} text; save the file as UTF-8."
+            f"{source}:{line}: this is not {error.encoding.upper()} text; save the file as UTF-8."
         ) from None
     # Files joined with `cat` have a mark at the start of each part.
     return re.sub("(?m)^\ufeff+", "", re.sub(r"\r\r?\n|\r", "\n", text))
-
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return encoding
-    if re.match(rb"(?:[^\0]\0){2}", content):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?:\0[^\0]){2}", content) else "utf-8"

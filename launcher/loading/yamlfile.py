@@ -1,6 +1,7 @@
 """A bounded reader of YAML and JSON that remembers each value's line and spelling.
 
-It builds from parser events, so size and depth are checked as it goes and no tag runs code.
+It walks the parser's events, so size and depth are checked as it goes and no tag runs code.
+`yaml.compose` would read everything first, and refuses an anchor that is defined twice.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,13 +17,7 @@ from typing import Any
 import yaml
 
 from launcher.errors import InvalidInput
-from launcher.loading.textfile import (
-    MAX_FILE_BYTES,
-    FilePath,
-    decode,
-    read_bytes,
-    source_name,
-)
+from launcher.loading.textfile import MAX_FILE_BYTES, FilePath, read_text, source_name
 from launcher.text import printable_line
 
 MAX_NESTING = 64
@@ -94,14 +89,12 @@ class Document:
 
 def read_documents(path: FilePath) -> list[Document]:
     """The documents of a file, or of standard input for `-`, without the empty ones."""
-    source = source_name(path)
-    return parse_documents(decode(read_bytes(path), source), source)
+    return parse_documents(read_text(path), source_name(path))
 
 
 def parse_documents(text: str, source: str) -> list[Document]:
-    builder = _Builder(source)
     try:
-        roots = builder.build(_events(text, source))
+        roots = _Reader(source, _events(text, source)).items(depth=0)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except (yaml.YAMLError, UnicodeError):
@@ -134,7 +127,7 @@ def _events(text: str, source: str) -> Iterator[tuple[int, yaml.Event]]:
         try:
             json.loads(text, parse_int=str)
         except RecursionError:
-            return _json_events(text)  # the builder says where it gets too deep
+            return _json_events(text)  # the reader says where it gets too deep
         except json.JSONDecodeError as error:
             if source.lower().endswith(".json"):
                 raise InvalidInput(
@@ -166,74 +159,66 @@ def _json_events(text: str) -> Iterator[tuple[int, yaml.Event]]:
                 yield line, yaml.ScalarEvent(None, None, (True, False), token)
 
 
-@dataclass(frozen=True)
-class _Weight:
-    values: int = 0
-    characters: int = 0
-    depth: int = 0
-
-
-@dataclass
-class _Open:
-    """A list or mapping whose end has not been read yet."""
-
-    start: yaml.CollectionStartEvent
-    line: int
-    before: _Weight
-    items: list[Node]
-    depth: int = 0
-
-
-class _Builder:
-    def __init__(self, source: str) -> None:
-        self.source = source
+class _Reader:
+    def __init__(self, source: str, events: Iterator[tuple[int, yaml.Event]]) -> None:
+        self.source, self.events = source, events
         self.values = self.characters = 0
-        self.open: list[_Open] = []
-        self.anchors: dict[str, tuple[Node, _Weight]] = {}
-        self.roots: list[Node] = []
+        self.anchors: dict[str, Node] = {}
 
-    def build(self, events: Iterable[tuple[int, yaml.Event]]) -> list[Node]:
-        for line, event in events:
-            if isinstance(event, yaml.ScalarEvent):
-                node, weight = self._scalar(event, line), _Weight(1, len(event.value))
-                self._count(weight, line)
-                self._add(node, weight, event.anchor)
-            elif isinstance(event, yaml.AliasEvent):
-                if event.anchor not in self.anchors:
-                    raise self._error(
-                        line, f"no anchor &{event.anchor} comes before this; quote text with a `*`."
-                    )
-                node, weight = self.anchors[event.anchor]
-                self._count(weight, line)
-                self._add(replace(node, line=line), weight, None)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                self._check_tag(event.tag, line)
-                before = _Weight(self.values, self.characters)
-                self._count(_Weight(1, 0, 1), line)
-                self.open.append(_Open(event, line, before, []))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                self._close(self.open.pop())
-        return self.roots
+    def items(self, depth: int) -> list[Node]:
+        """The nodes up to the end of the current list, mapping or file."""
+        nodes = []
+        for line, event in self.events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            if isinstance(event, yaml.AliasEvent):
+                nodes.append(self._alias(event.anchor, line, depth))
+            elif isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
+                nodes.append(self._node(event, line, depth))
+                if event.anchor:  # Known only from here on, so an alias cannot make a loop.
+                    self.anchors[event.anchor] = nodes[-1]
+        return nodes
 
-    def _close(self, done: _Open) -> None:
-        is_mapping = isinstance(done.start, yaml.MappingStartEvent)
-        node = Node(self._mapping(done.items) if is_mapping else done.items, done.line)
-        added = self.values - done.before.values, self.characters - done.before.characters
-        self._add(node, _Weight(*added, done.depth + 1), done.start.anchor)
+    def _node(
+        self, event: yaml.ScalarEvent | yaml.CollectionStartEvent, line: int, depth: int
+    ) -> Node:
+        if event.tag and event.tag not in _TEXT_TAGS + _TYPE_TAGS:
+            shown = event.tag.replace(_STANDARD_TAG, "!!")[:80]
+            raise self._error(line, f"the tag {shown} is not supported; quote text with a `!`.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            self._count("", line, depth + 1)
+            items = self.items(depth + 1)
+            is_mapping = isinstance(event, yaml.MappingStartEvent)
+            return Node(self._mapping(items) if is_mapping else items, line)
+        self._count(event.value, line, depth)
+        if event.tag in _TEXT_TAGS or not (event.tag or event.implicit[0]):
+            return Node(event.value, line)
+        return Node(resolve(event.value), line, event.value)
 
-    def _add(self, node: Node, weight: _Weight, anchor: str | None) -> None:
-        if anchor:
-            self.anchors[anchor] = node, weight
-        if self.open:
-            self.open[-1].items.append(node)
-            self.open[-1].depth = max(self.open[-1].depth, weight.depth)
+    def _alias(self, anchor: str, line: int, depth: int) -> Node:
+        if anchor not in self.anchors:
+            raise self._error(
+                line, f"no anchor &{anchor} comes before this; quote text with a `*`."
+            )
+        self._count_again(self.anchors[anchor], line, depth)
+        return replace(self.anchors[anchor], line=line)
+
+    def _count_again(self, node: Node, line: int, depth: int) -> None:
+        """An alias counts against the limits as if it were written out."""
+        inner = node.value
+        if isinstance(inner, dict):
+            inner = [*(Node(key, line) for key in inner), *inner.values()]
+        if isinstance(inner, list):
+            self._count("", line, depth + 1)
+            for item in inner:
+                self._count_again(item, line, depth + 1)
         else:
-            self.roots.append(node)
+            self._count(node.spelling or inner or "", line, depth)
 
-    def _count(self, weight: _Weight, line: int) -> None:
-        self.values += weight.values
-        self.characters += weight.characters
-        if len(self.open) + weight.depth > MAX_NESTING:
+    def _count(self, text: str, line: int, depth: int) -> None:
+        self.values += 1
+        self.characters += len(text)
+        if depth > MAX_NESTING:
             raise self._error(line, _TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_FILE_BYTES:
             raise self._error(
@@ -241,12 +226,6 @@ class _Builder:
                 f"with its aliases written out, the file is over the limit of {MAX_VALUES:,} "
                 f"values or {MAX_FILE_BYTES >> 20} MiB.",
             )
-
-    def _scalar(self, event: yaml.ScalarEvent, line: int) -> Node:
-        self._check_tag(event.tag, line)
-        if event.tag in _TEXT_TAGS or not (event.tag or event.implicit[0]):
-            return Node(event.value, line)
-        return Node(resolve(event.value), line, event.value)
 
     def _mapping(self, items: list[Node]) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -267,11 +246,6 @@ class _Builder:
             else:
                 own[name] = node if node.line == key.line else replace(node, line=key.line)
         return merged | own
-
-    def _check_tag(self, tag: str | None, line: int) -> None:
-        if tag and tag not in _TEXT_TAGS + _TYPE_TAGS:
-            shown = tag.replace(_STANDARD_TAG, "!!")[:80]
-            raise self._error(line, f"the tag {shown} is not supported; quote text with a `!`.")
 
     def _error(self, line: int, message: str) -> InvalidInput:
         return InvalidInput(f"{self.source}:{line}: {printable_line(message)}")

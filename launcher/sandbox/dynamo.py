@@ -1,7 +1,5 @@
 """What the sandbox has in place of NVIDIA's Dynamo images: the real frontend, and the mocker."""
 
-import fcntl
-import hashlib
 import os
 import shlex
 import shutil
@@ -10,6 +8,7 @@ import sys
 from pathlib import Path
 
 from launcher.sandbox.errors import SandboxError
+from launcher.sandbox.install import cached
 
 IMAGES = "nvcr.io/nvidia/ai-dynamo/*"
 ENV = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -51,27 +50,8 @@ def write_programs(folder: Path) -> Path:
 
 def environment() -> Path:
     """Dynamo's own virtual environment, with a tokenizer in it. Installed unless it is cached."""
-    key = "\n".join([os.path.realpath(sys.executable), _REQUIREMENTS.read_text(), _DOWNLOAD])
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "launcher"
-    prefix = cache / f"dynamo-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
-    complete = prefix / ".complete"
-    if complete.exists():
-        return prefix
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        lock = (cache / f"{prefix.name}.lock").open("w")
-    except OSError as error:
-        raise SandboxError(
-            f"Cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME to a writable folder."
-        ) from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not complete.exists():
-            print(f"Installing Dynamo into {prefix} (first use only)", file=sys.stderr)
-            shutil.rmtree(prefix, ignore_errors=True)
-            _install(prefix, lock.fileno())
-            complete.touch()
-    return prefix
+    key = os.path.realpath(sys.executable), _REQUIREMENTS.read_text(), _DOWNLOAD
+    return cached("dynamo", key, "Dynamo", _install)
 
 
 def _install(prefix: Path, lock: int) -> None:
@@ -83,7 +63,7 @@ def _install(prefix: Path, lock: int) -> None:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            pass_fds=[lock],  # the child keeps the lock if we are killed
+            pass_fds=[lock],
         )
         if done.returncode:
             shutil.rmtree(prefix, ignore_errors=True)
@@ -95,7 +75,4 @@ def _install(prefix: Path, lock: int) -> None:
     pip = ["-m", "pip", "--disable-pip-version-check", "install", "--no-deps", "--no-compile", "-r"]
     step("make an environment for Dynamo", venv, sys.executable, "-m", "venv", prefix)
     step("install Dynamo", again, python, *pip, _REQUIREMENTS)
-    online = "Check the network, and try again."
-    step(
-        f"download {_TOKENIZER}'s tokenizer", online, python, "-c", _DOWNLOAD, prefix / "tokenizer"
-    )
+    step(f"download {_TOKENIZER}'s tokenizer", again, python, "-c", _DOWNLOAD, prefix / "tokenizer")

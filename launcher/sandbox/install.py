@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from launcher.sandbox.errors import SandboxError
@@ -61,11 +61,36 @@ def control_plane_binaries() -> Path:
 def install(packages: Sequence[str], *, otherwise: str = "install it yourself") -> Path:
     """Install conda-forge packages unless they are cached, and return their `bin` folder."""
     names = [package.split()[0] for package in packages]
-    digest = hashlib.sha256("\n".join(packages).encode()).hexdigest()[:8]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "launcher"
-    prefix = cache / f"{names[0]}-{digest}"
+    listed = " and ".join(names)
+
+    def fill(prefix: Path, lock: int) -> None:
+        installer = subprocess.run(
+            [sys.executable, "-P", "-c", _INSTALLER, str(prefix), *packages],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            pass_fds=[lock],
+        )
+        if not (prefix / _COMPLETE).exists():
+            cause = " ".join(installer.stdout.split()) or f"exit code {installer.returncode}"
+            raise SandboxError(
+                f"Could not install {listed} from conda-forge: {cause.rstrip('.')}. "
+                f"Check the network and try again, or {otherwise}."
+            )
+
+    return cached(names[0], packages, listed, fill) / "bin"
+
+
+def cached(name: str, key: Sequence[str], what: str, fill: Callable[[Path, int], None]) -> Path:
+    """The cache's folder for `name` and `key`, which `fill(folder, lock)` makes on first use.
+
+    `fill` passes the lock to its children, so that nobody installs over them if we are killed.
+    """
+    digest = hashlib.sha256("\n".join(key).encode()).hexdigest()[:8]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "launcher"
+    prefix = cache / f"{name}-{digest}"
     if (prefix / _COMPLETE).exists():
-        return prefix / "bin"
+        return prefix
     try:
         cache.mkdir(parents=True, exist_ok=True)
         lock = (cache / f"{prefix.name}.lock").open("w")
@@ -75,22 +100,9 @@ def install(packages: Sequence[str], *, otherwise: str = "install it yourself") 
         ) from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if (prefix / _COMPLETE).exists():
-            return prefix / "bin"
-        shutil.rmtree(prefix, ignore_errors=True)
-        print(f"Installing {' and '.join(names)} into {prefix} (first use only)", file=sys.stderr)
-        installer = subprocess.run(
-            [sys.executable, "-P", "-c", _INSTALLER, str(prefix), *packages],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            text=True,
-            # The child keeps the lock if we are killed, so nobody installs over it.
-            pass_fds=[lock.fileno()],
-        )
         if not (prefix / _COMPLETE).exists():
-            cause = " ".join(installer.stdout.split()) or f"exit code {installer.returncode}"
-            raise SandboxError(
-                f"Could not install {' and '.join(names)} from conda-forge: {cause.rstrip('.')}. "
-                f"Check the network and try again, or {otherwise}."
-            )
-    return prefix / "bin"
+            print(f"Installing {what} into {prefix} (first use only)", file=sys.stderr)
+            shutil.rmtree(prefix, ignore_errors=True)
+            fill(prefix, lock.fileno())
+            (prefix / _COMPLETE).touch()
+    return prefix

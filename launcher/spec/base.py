@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic._internal._model_construction import ModelMetaclass
 
 from launcher.errors import InvalidInput
 
@@ -20,7 +19,7 @@ class Problem(NamedTuple):
         return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
 
 
-class _PlainErrors(ModelMetaclass):
+class _PlainErrors(type(BaseModel)):  # type: ignore[misc]
     # Not `__init__`: pydantic would call that for nested models too, and lose the field's path.
     def __call__(cls, *args: Any, **fields: Any) -> Any:
         try:
