@@ -172,7 +172,7 @@ class _Reader:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
             if isinstance(event, yaml.AliasEvent):
-                nodes.append(self._alias(event.anchor, line, depth))
+                nodes.append(self._alias(str(event.anchor), line, depth))
             elif isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
                 nodes.append(self._node(event, line, depth))
                 if event.anchor:  # Known only from here on, so an alias cannot make a loop.

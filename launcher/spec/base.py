@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from launcher.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
 
 class Problem(NamedTuple):
@@ -19,7 +24,7 @@ class Problem(NamedTuple):
         return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
 
 
-class _PlainErrors(type(BaseModel)):  # type: ignore[misc]
+class _PlainErrors(ModelMetaclass):
     # Not `__init__`: pydantic would call that for nested models too, and lose the field's path.
     def __call__(cls, *args: Any, **fields: Any) -> Any:
         try:
