@@ -3,7 +3,7 @@
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
-from launcher.integrations import PAIRINGS, RUNTIMES
+from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.spec.values import MAX_NAME
 
 ENGINE = {"engine": "sglang", "model": "m", "image": "sglang:1.3.1"}
@@ -105,7 +105,7 @@ def test_what_an_operator_would_lose_is_refused(workload, says):
 
 @pytest.mark.parametrize(
     ("runtime", "scheduler"),
-    [(r, s) for s, tested in PAIRINGS.items() for r in RUNTIMES if r not in tested],
+    [(r, s) for s in SCHEDULERS for r in RUNTIMES if r not in SCHEDULERS[s].runtimes],
 )
 def test_an_untested_pairing_is_refused(runtime, scheduler):
     make = service if "Disaggregated" in RUNTIMES[runtime].runs else job

@@ -16,7 +16,7 @@ from e2e.standins.stacks import Stacks
 from e2e.support import FULL, wait_until
 from launcher import Launcher, Phase
 from launcher.cluster.api import Api
-from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
+from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.kube import kinds, labels
 from launcher.kube.objects import name_of
 from launcher.kube.pods import gates_of
@@ -31,8 +31,8 @@ MODES = ("elastic", "barrier") if FULL and not EXISTING else ("elastic",)
 CASES = [
     pytest.param(runtime, scheduler, kind, mode, id=f"{runtime}-{scheduler}-{kind}-{mode}")
     for runtime in RUNTIMES
-    for scheduler, runtimes in PAIRINGS.items()
-    if runtime in runtimes
+    for scheduler in SCHEDULERS
+    if runtime in SCHEDULERS[scheduler].runtimes
     for kind in RUNTIMES[runtime].runs
     for mode in MODES
 ]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from typing import TypeVar
 
 import urllib3
 
 from launcher.errors import ClusterError
 
+T = TypeVar("T")
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
@@ -73,3 +76,13 @@ def from_transport(error: Exception, host: str) -> ApiError:
         code="unreachable",
         retryable=True,
     )
+
+
+def if_allowed(read: Callable[[], T]) -> T | None:
+    """The result, or None where rights forbid it or there is no such thing."""
+    try:
+        return read()
+    except ApiError as error:
+        if error.status in (403, 404):
+            return None
+        raise

@@ -6,13 +6,13 @@ import time
 from functools import partial
 
 from launcher.cluster.api import Api
-from launcher.cluster.detect import if_allowed
+from launcher.cluster.failures import if_allowed
 from launcher.driver.goals import clear
 from launcher.driver.loop import OnEvent
 from launcher.driver.store import RunStore
 from launcher.driver.volumes import delete_unkept
 from launcher.errors import RunNotFound, WaitTimeout
-from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
+from launcher.integrations import COMPONENTS
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import is_controlled, is_deleting, parse_time, ref_of
@@ -99,8 +99,7 @@ def sweep(store: RunStore, uid: str | None) -> bool:
 
 
 def _every_kind(store: RunStore) -> list[Kind]:
-    components = (*RUNTIMES.values(), *SCHEDULERS.values(), *PROVISIONERS.values())
-    made = {(kind.group, kind.name) for c in components for kind in c.creates(Choices())}
+    made = {(kind.group, kind.name) for c in COMPONENTS for kind in c.creates(Choices())}
     made |= {(kind.group, kind.name) for group in DISCOVERY_KINDS.values() for kind in group}
     versions = {(k.group, k.name): k for k in reversed(list(store.cache.served))}
     return [kinds.SERVICE, *(versions[key] for key in made if key in versions)]

@@ -5,16 +5,19 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from launcher.cluster import detect
-from launcher.cluster.api import Api
+from launcher.cluster.api import Api, path_of
 from launcher.cluster.cache import RunCache
+from launcher.cluster.failures import if_allowed
 from launcher.driver.pod_options import pod_options
-from launcher.integrations import PROVISIONERS, RUNTIMES, SCHEDULERS
+from launcher.integrations import COMPONENTS
+from launcher.integrations.cluster_autoscaler import detect as cluster_autoscaler
+from launcher.integrations.dra_driver import detect as dra_driver
+from launcher.integrations.karpenter import detect as karpenter
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.labels import CLIQUE, GPU_DRIVER
+from launcher.kube.labels import CLIQUE
 from launcher.plan.choices import Choices
-from launcher.plan.cluster_info import ClusterInfo, DraDriver
+from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.kinds import policy_of
 from launcher.render.engines import DISCOVERY_KINDS, DISCOVERY_RULES
 from launcher.spec.workloads import AnyWorkload
@@ -28,26 +31,36 @@ def discover(
         name = (workload and workload.name) or ""
         cache = RunCache(api, namespace, name, api.served(), follow=False)
     served = cache.served
-    installed = [
-        component
-        for component in (*RUNTIMES.values(), *SCHEDULERS.values(), *PROVISIONERS.values())
-        if any(kind in served for kind in component.requires)
-    ]
+    installed = [each for each in COMPONENTS if each.requires and each.is_served(served)]
     reads = {kind for component in installed for kind in component.reads if kind in served}
 
-    def read(kind: Kind) -> list[Obj] | None:
-        return detect.if_allowed(lambda: api.list(kind, namespace if served[kind] else None))
+    def read(
+        kind: Kind, namespace: str | None = None, name: str = "", **query: str
+    ) -> list[Obj] | None:
+        if kind not in served:
+            return []
+        found = if_allowed(lambda: api.request("GET", path_of(kind, namespace, name), query=query))
+        return None if found is None else [found] if name else found.get("items") or []
+
+    def list_all(kind: Kind) -> list[Obj] | None:
+        return if_allowed(lambda: api.list(kind, namespace if served[kind] else None))
+
+    def dry_run(obj: Obj) -> Obj | None:
+        return if_allowed(lambda: api.create(obj, dry_run=True))
 
     with ThreadPoolExecutor(8) as pool:
         has_driver = kinds.COMPUTE_DOMAIN in served
-        mode = pool.submit(detect.domain_mode, api, namespace) if has_driver else None
-        listed = {kind: pool.submit(read, kind) for kind in reads}
+        driver = pool.submit(dra_driver.driver, read, dry_run, namespace) if has_driver else None
+        listed = {kind: pool.submit(list_all, kind) for kind in reads}
         needed = {k for c in installed for k in c.creates(Choices()) if k in served}
         rights = {kind: pool.submit(api.may, "create", kind, namespace) for kind in needed}
-        dra_nodes = pool.submit(_dra_nodes, api) if kinds.RESOURCE_SLICE in served else None
+        dra_nodes = pool.submit(dra_driver.nodes_with_gpus, read)
         cache.include(others=[kinds.RESOURCE_QUOTA], fleet=True)
         snapshot = cache.snapshot(workload.topology_key if workload else CLIQUE)
-        autoscalers = detect.autoscalers(api, namespace, served, (snapshot.nodes or {}).values())
+        autoscalers = {
+            "cluster-autoscaler": cluster_autoscaler.is_running(read, namespace),
+            "karpenter": karpenter.is_running(read),
+        }
         objects = {
             k: found for k, future in listed.items() if (found := future.result()) is not None
         }
@@ -55,10 +68,10 @@ def discover(
         return ClusterInfo(
             snapshot=replace(snapshot, objects={**snapshot.objects, **objects}),
             served=served,
-            driver=DraDriver(*mode.result()) if mode else None,
-            autoscalers=autoscalers,
+            driver=driver.result() if driver else None,
+            autoscalers=tuple(name for name, running in autoscalers.items() if running),
             pod_options=pod_options(api, namespace, workload) if workload else {},
-            dra_nodes=dra_nodes.result() if dra_nodes else (),
+            dra_nodes=dra_nodes.result(),
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)
             and kinds.WORKER_METADATA in served
@@ -66,12 +79,6 @@ def discover(
                 pool.map(lambda right: api.may(right[0], right[1], namespace), _discovery_rights())
             ),
         )
-
-
-def _dra_nodes(api: Api) -> set[str]:
-    gpus = f"spec.driver={GPU_DRIVER}"
-    slices = detect.if_allowed(lambda: api.list(kinds.RESOURCE_SLICE, fields=gpus)) or ()
-    return {node for each in slices if (node := each["spec"].get("nodeName"))}
 
 
 def _discovery_rights() -> list[tuple[str, Kind]]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from launcher.cluster.api import Api
-from launcher.cluster.detect import if_allowed
+from launcher.cluster.failures import if_allowed
 from launcher.driver.lease import holder_of
 from launcher.driver.record import opened
 from launcher.errors import LauncherError
@@ -42,8 +42,7 @@ def list_runs(api: Api, namespace: str) -> list[Status]:
     wanted, events = {kinds.POD}, []
     for choices in (record.state.choices for record in records):
         runtime, scheduler = stack_for(choices).runtime, stack_for(choices).scheduler
-        wanted |= {*runtime.creates(choices), *runtime.observes(choices)}
-        wanted |= {*scheduler.creates(choices)}
+        wanted |= {*runtime.kinds(choices), *scheduler.creates(choices)}
         wanted |= {kinds.COMPUTE_DOMAIN} if choices.nvlink != "none" else set()
     if any(stack_for(record.state.choices).scheduler.queues for record in records):
         events = read(kinds.EVENT, fields="reason=Evict")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from launcher.cluster.api import Api
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ApiError, if_allowed
 from launcher.kube import kinds
 from launcher.plan.kinds import kind_of, policy_of
 from launcher.render.devices import NO_IPC_LOCK, RDMA
@@ -45,9 +45,4 @@ def _refuses_ipc_lock(api: Api, namespace: str) -> bool:
 
 
 def _is_absent(api: Api, namespace: str, claim: str) -> bool:
-    try:
-        return api.get(kinds.VOLUME_CLAIM, claim, namespace) is None
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return False
+    return bool(if_allowed(lambda: api.get(kinds.VOLUME_CLAIM, claim, namespace) is None))

@@ -84,28 +84,22 @@ def _checks(
             yield what, partial(_check_secret, api, state.namespace, secret)
     for volume in objects.volumes_of(state).values():
         yield f"volume {volume.claim}", partial(_check_volume, api, state, volume)
-    members = state.members()
-    for role_name in state.roles:
-        if replica := next(
-            (r for r in state.replicas.values() if r.role == role_name and r.assignment), None
-        ):
-            view = objects.gang_view(
-                state, stack_for(state.choices), state.gangs[replica.gang], members[replica.gang]
-            )
-            template = view.template(replica, Ranks("leader"))
-            yield (
-                f"{role_name} pods",
-                partial(_check_pod, api, state, role_name, template, priorities),
-            )
-    base = objects.gang_objects(
-        objects.gang_view(state, stack_for(state.choices), state.gangs[BASE], members[BASE])
-    )
-    first = {
-        obj["kind"]: obj
-        for obj in reversed([*objects.domains(state), *base.first, *base.workloads[:1]])
+    stack = stack_for(state.choices)
+    views = {
+        name: objects.gang_view(state, stack, state.gangs[name], members)
+        for name, members in state.members().items()
     }
-    yield "names", partial(_check_names, api, state)
-    for obj in (*objects.supporting(state, stack_for(state.choices)), *first.values()):
+    assigned = [replica for replica in state.replicas.values() if replica.assignment]
+    for name in state.roles:
+        if replica := next((r for r in assigned if r.role == name), None):
+            template = views[replica.gang].template(replica, Ranks("leader"))
+            yield f"{name} pods", partial(_check_pod, api, state, name, template, priorities)
+    gangs = {name: objects.gang_objects(view) for name, view in views.items()}
+    every = [obj for gang in gangs.values() for obj in (*gang.first, *gang.workloads)]
+    yield "names", partial(_check_names, api, state, every)
+    samples = [*objects.domains(state), *gangs[BASE].first, *gangs[BASE].workloads[:1]]
+    first = {obj["kind"]: obj for obj in reversed(samples)}
+    for obj in (*objects.supporting(state, stack), *first.values()):
         yield ref_of(obj), partial(_check_object, api, state, obj)
     for claim in objects.volume_claims(state):
         yield ref_of(claim), partial(_check_claim, api, state, claim)
@@ -120,15 +114,11 @@ def _check_not_applied(api: Api, state: RunState) -> Finding | None:
     return None
 
 
-def _check_names(api: Api, state: RunState) -> Finding | None:
+def _check_names(api: Api, state: RunState, planned: list[Obj]) -> Finding | None:
     """Only one object of each kind gets a dry run, and any of them can be in someone's way."""
     wanted: dict[Kind, set[str]] = {}
-    for name, members in state.members().items():
-        gang = objects.gang_objects(
-            objects.gang_view(state, stack_for(state.choices), state.gangs[name], members)
-        )
-        for obj in (*gang.first, *gang.workloads):
-            wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
+    for obj in planned:
+        wanted.setdefault(Kind.of(obj), set()).add(name_of(obj))
     for kind, ours in wanted.items():
         for other in api.list(kind, state.namespace, labels=f"{labels.KEY}!={state.key}"):
             if name_of(other) in ours:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from launcher.cluster.api import Api
-from launcher.cluster.detect import if_allowed
+from launcher.cluster.failures import if_allowed
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of

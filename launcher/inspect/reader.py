@@ -34,12 +34,3 @@ class Reader:
                 found = None
             self._lists[resource.kind] = found
         return self._lists[resource.kind]
-
-    def get(self, kind: Kind, name: str, namespace: str | None) -> Obj | None:
-        """None if it is not there, or may not be read."""
-        try:
-            return self.api.get(kind, name, namespace)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None

@@ -57,6 +57,7 @@ _RIGHTS = (
     _Right(
         kinds.RESOURCE_SLICE, _WATCH, "Every node is taken to have a channel.", cluster_wide=True
     ),
+    _Right(kinds.RESOURCE_CLAIM, _WATCH, "Taken channels are guessed.", cluster_wide=True),
     _Right(
         kinds.DEPLOYMENT, ("list",), "The driver's barrier mode may go unseen.", cluster_wide=True
     ),

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from launcher.cluster.cache import UNFINISHED
-from launcher.cluster.detect import if_allowed
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import if_allowed
 from launcher.diagnose.claims import by_template, template_of
 from launcher.diagnose.view import owner_of
 from launcher.inspect.ownership import OwnerTree, stack_kinds
 from launcher.inspect.reader import Reader
+from launcher.integrations.cluster_autoscaler.detect import STATUS
+from launcher.integrations.karpenter.detect import NODE_POOL
 from launcher.kube import kinds, labels
 from launcher.kube.claims import claim_entry
 from launcher.kube.kinds import Kind, Obj
@@ -26,7 +27,6 @@ _DEPENDENCIES = (
     kinds.STORAGE_CLASS,
     kinds.RESOURCE_QUOTA,
 )
-_NODE_POOL = Kind("karpenter.sh/v1", "NodePool")
 
 
 def read_snapshot(reader: Reader, tree: OwnerTree) -> Snapshot:
@@ -110,27 +110,24 @@ def _mentions(obj: Obj) -> list[str]:
 
 
 def _autoscalers(reader: Reader) -> dict[Kind, list[Obj]]:
-    status = reader.get(kinds.CONFIG_MAP, "cluster-autoscaler-status", "kube-system")
-    found = {kinds.CONFIG_MAP: [status] if status else [], _NODE_POOL: reader.all(_NODE_POOL)}
+    status = if_allowed(lambda: reader.api.get(kinds.CONFIG_MAP, STATUS, "kube-system"))
+    found = {kinds.CONFIG_MAP: [status] if status else [], NODE_POOL: reader.all(NODE_POOL)}
     return {kind: objects for kind, objects in found.items() if objects}
 
 
 def _occupants(reader: Reader, own: list[Obj]) -> list[PodInfo] | None:
-    uids = {pod["metadata"]["uid"] for pod in own}
+    api, uids = reader.api, {pod["metadata"]["uid"] for pod in own}
 
     def stranger(pod: Obj) -> PodInfo | None:
         return None if pod["metadata"]["uid"] in uids else _occupant(pod)
 
-    try:
-        occupants = reader.api.collect(kinds.POD, None, stranger, fields=UNFINISHED)[0]
-    except ApiError as error:
-        if error.status != 403:
-            raise
+    occupants = if_allowed(lambda: api.collect(kinds.POD, None, stranger, fields=UNFINISHED)[0])
+    if occupants is None:
         reader.forbidden.add(kinds.POD)
         return None
     if not any(occupant.claim_keys for occupant in occupants):
         return occupants
-    claims = if_allowed(lambda: reader.api.list(kinds.RESOURCE_CLAIM)) or ()
+    claims = if_allowed(lambda: api.list(kinds.RESOURCE_CLAIM)) or ()
     return with_known_claims(occupants, dict(map(claim_entry, claims)))
 
 

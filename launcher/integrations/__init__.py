@@ -1,72 +1,42 @@
-"""The one registry of third parties. Each has a folder here."""
+"""The one registry of third parties. Each has a folder here.
+
+A folder's `render` module has a `COMPONENT`, and its `diagnose` module has `Rules`.
+"""
 
 from __future__ import annotations
 
+from importlib import import_module
+from typing import Any
+
 from launcher.diagnose import Rules
-from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
-from launcher.integrations.cluster_autoscaler.render import ProvisioningRequests
-from launcher.integrations.coscheduling import diagnose as coscheduling
-from launcher.integrations.coscheduling.render import Coscheduling
-from launcher.integrations.dynamo import diagnose as dynamo
-from launcher.integrations.dynamo.render import Dynamo
-from launcher.integrations.grove import diagnose as grove
-from launcher.integrations.grove.render import Grove
-from launcher.integrations.jobset import diagnose as jobset
-from launcher.integrations.jobset.render import JobSet
-from launcher.integrations.kai import diagnose as kai
-from launcher.integrations.kai.render import Kai
-from launcher.integrations.karpenter import diagnose as karpenter
 from launcher.integrations.kubernetes.render import Native
 from launcher.integrations.kubernetes.scheduler import Default
-from launcher.integrations.kueue import diagnose as kueue
-from launcher.integrations.kueue.render import Kueue
-from launcher.integrations.lws import diagnose as lws
-from launcher.integrations.lws.render import LeaderWorkerSet
-from launcher.integrations.placeholders.render import Placeholders
-from launcher.integrations.trainer import diagnose as trainer
-from launcher.integrations.trainer.render import TrainJob
-from launcher.integrations.volcano import diagnose as volcano
-from launcher.integrations.volcano.render import Volcano
 from launcher.plan.choices import Choices
 from launcher.render.stack import Provisioner, Runtime, Scheduler, Stack
 
 # Each in the order that `auto` prefers them. Operators come before native, as they restart a
 # replica with nobody attached. Among them, those that keep replicas most independent come first.
-RUNTIMES: dict[str, Runtime] = {
-    runtime.name: runtime
-    for runtime in (LeaderWorkerSet(), Grove(), Dynamo(), JobSet(), TrainJob(), Native())
-}
-SCHEDULERS: dict[str, Scheduler] = {
-    scheduler.name: scheduler
-    for scheduler in (Kueue(), Kai(), Volcano(), Coscheduling(), Default())
-}
-PROVISIONERS: dict[str, Provisioner] = {
-    provisioner.name: provisioner for provisioner in (ProvisioningRequests(), Placeholders())
-}
+_OPERATORS = ("lws", "grove", "dynamo", "jobset", "trainer")
+_GANG_SCHEDULERS = ("kueue", "kai", "volcano", "coscheduling")
+_PROVISIONERS = ("cluster_autoscaler", "placeholders")
+_AUTOSCALERS = ("cluster_autoscaler", "karpenter")
 
-PAIRINGS: dict[str, tuple[str, ...]] = {
-    "default": ("native", "lws", "grove", "dynamo", "jobset", "trainjob"),
-    "coscheduling": ("native",),
-    "volcano": ("native", "lws"),
-    "kueue": ("native", "jobset"),
-    "kai": ("jobset", "grove", "dynamo"),
-}
-"""The runtimes that each scheduler is tested with. Any other pairing is refused."""
 
-RULES: tuple[Rules, ...] = (
-    dynamo,
-    grove,
-    lws,
-    trainer,
-    jobset,
-    kueue,
-    kai,
-    volcano,
-    coscheduling,
-    cluster_autoscaler,
-    karpenter,
-)
-"""In the order of their findings: a cause comes before its effects."""
+def _modules(name: str, *folders: str) -> list[Any]:
+    return [import_module(f"{__name__}.{folder}.{name}") for folder in folders]
+
+
+def _components(*folders: str) -> dict[str, Any]:
+    return {module.COMPONENT.name: module.COMPONENT for module in _modules("render", *folders)}
+
+
+RUNTIMES: dict[str, Runtime] = _components(*_OPERATORS) | {"native": Native()}
+SCHEDULERS: dict[str, Scheduler] = _components(*_GANG_SCHEDULERS) | {"default": Default()}
+PROVISIONERS: dict[str, Provisioner] = _components(*_PROVISIONERS)
+COMPONENTS = (*RUNTIMES.values(), *SCHEDULERS.values(), *PROVISIONERS.values())
+
+RULES: list[Rules] = _modules("diagnose", *reversed(_OPERATORS), *_GANG_SCHEDULERS, *_AUTOSCALERS)
+"""A cause comes before its effects, so an operator comes before the one that it is built on."""
 
 
 def stack_for(choices: Choices) -> Stack:

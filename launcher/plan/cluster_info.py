@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from launcher.kube.kinds import Kind
+from launcher.kube.kinds import Kind, Obj
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.choices import DomainMode
+
+
+class Read(Protocol):
+    def __call__(
+        self, kind: Kind, namespace: str | None = None, name: str = "", **query: str
+    ) -> list[Obj] | None:
+        """What a GET returns, or None where rights forbid it or there is no such thing."""
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,8 @@ def _waiting(ctx: Context) -> list[Replica]:
     if BASE not in eligible and not state.gangs[BASE].served:
         return []
     if state.choices.barrier and not state.gangs[BASE].served:
-        eligible = batches.contenders(
-            state, math.inf
-        )  # a domain that is made cannot take in more nodes
+        # A domain that is made cannot take in more nodes.
+        eligible = batches.contenders(state, math.inf)
     return [replica for replica in waiting if replica.gang in eligible]
 
 

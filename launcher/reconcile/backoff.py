@@ -17,6 +17,5 @@ def pause(state: RunState, subject: str, count: int) -> float:
     """
     first = state.policy.timing.retry_pause
     seconds: float = first * min(2 ** (max(count, 1) - 1), _LONGEST)
-    return seconds * random.Random(f"{state.key}{state.revision.id}{subject}{count}").uniform(
-        0.5, 1.5
-    )
+    jitter = random.Random(f"{state.key}{state.revision.id}{subject}{count}")
+    return seconds * jitter.uniform(0.5, 1.5)

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from launcher.errors import Refused
 from launcher.findings import Finding
-from launcher.integrations import PAIRINGS, RUNTIMES, SCHEDULERS
+from launcher.integrations import RUNTIMES, SCHEDULERS
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.kinds import policy_of
 from launcher.plan.policy import Engine
 from launcher.plan.revision import compile_workload
 from launcher.render import engines
+from launcher.render.operators import unsupported
 from launcher.render.stack import Component, Runtime, Scheduler
 from launcher.spec.workloads import AnyWorkload
 from launcher.text import some
@@ -47,7 +48,7 @@ def _reason(what: str, chosen: Component, asked: str, plain: str) -> str:
 
 
 def _unsupported(cause: str, fix: str) -> Refused:
-    return Refused(findings=[Finding("unsupported-stack", cause, fix, False)])
+    return Refused(findings=[unsupported(cause, fix)])
 
 
 def _pairings(workload: AnyWorkload, cluster: ClusterInfo) -> Iterator[tuple[Runtime, Scheduler]]:
@@ -58,8 +59,7 @@ def _pairings(workload: AnyWorkload, cluster: ClusterInfo) -> Iterator[tuple[Run
             )
         if asked == "auto":
             return component.installed(cluster)
-        served = not component.requires or any(k in cluster.served for k in component.requires)
-        if component.name == asked and not (served or cluster.offline):
+        if component.name == asked and not (component.installed(cluster) or cluster.offline):
             kind = component.requires[0]
             raise _unsupported(
                 f'{field}="{asked}" needs {kind.name} ({kind.group}), '
@@ -79,12 +79,12 @@ def _pairings(workload: AnyWorkload, cluster: ClusterInfo) -> Iterator[tuple[Run
             f'queue="{workload.queue}" needs a scheduler with queues, and none is in use.',
             "Leave `queue` out, or choose Kueue, Volcano or KAI with `scheduler`.",
         )
-    pairs = [(r, s) for s in schedulers for r in runtimes if r.name in PAIRINGS[s.name]]
+    pairs = [(r, s) for s in schedulers for r in runtimes if r.name in s.runtimes]
     if not pairs:
-        scheduler = schedulers[0].name if schedulers else workload.scheduler
-        tested = [n for n in PAIRINGS.get(scheduler, ()) if workload.kind in RUNTIMES[n].runs]
+        scheduler = schedulers[0]
+        tested = [name for name in scheduler.runtimes if workload.kind in RUNTIMES[name].runs]
         raise _unsupported(
-            f"The {scheduler} scheduler is not tested with "
+            f"The {scheduler.name} scheduler is not tested with "
             f"{some(r.name for r in runtimes) or workload.runtime} for this kind of workload.",
             f"Use it with the runtime {' or '.join(tested)}, or choose another scheduler.",
         )
@@ -104,7 +104,7 @@ def _try(
     for component in (runtime, scheduler):
         if denied := [k.name for k in component.creates(choices) if k in cluster.forbidden]:
             cause = f"{component.name} needs {some(denied)} objects, which you may not create."
-            return Finding("unsupported-stack", cause, "Ask for that right.", False)
+            return unsupported(cause, "Ask for that right.")
         setup = component.configure(compile_workload(workload, choices), cluster)
         if setup.refusals:
             return setup.refusals[0]

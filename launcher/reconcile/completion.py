@@ -26,10 +26,8 @@ def check_completion(ctx: Context) -> None:
     state, gang = ctx.state, ctx.state.gangs[BASE]
     if not any(replica.has_pods for replica in state.replicas.values()):
         return
-    owners, pods = (
-        _current(ctx, ctx.stack.runtime.creates(state.choices)),
-        ctx.pod_index.current(state),
-    )
+    owners = _current(ctx, ctx.stack.runtime.creates(state.choices))
+    pods = ctx.pod_index.current(state)
     stranded = [pod for r in state.replicas.values() for pod in ctx.pod_index.of(r).stranded]
     failed = next(filter(has_failed, owners), None)
     if any(map(has_succeeded, owners)) and all(phase_of(pod) == "Succeeded" for pod in pods):
@@ -53,11 +51,8 @@ def check_completion(ctx: Context) -> None:
         _start_again(ctx, _interrupted(pods[0]), [], 0)
     elif gang.served and not owners:
         cause = f"The job of run {state.name} was deleted by someone else."
-        end(
-            state,
-            "Failed",
-            Finding("job-interrupted", cause, "`launcher restart` runs it again.", False),
-        )
+        fix = "`launcher restart` runs it again."
+        end(state, "Failed", Finding("job-interrupted", cause, fix, False))
 
 
 def _queue_evicted(ctx: Context, job: Obj) -> bool:
@@ -71,10 +66,7 @@ def _queue_evicted(ctx: Context, job: Obj) -> bool:
 
 def _family(ctx: Context) -> list[Obj]:
     """The job's objects, and those that an operator has made of them."""
-    choices = ctx.state.choices
-    return _current(
-        ctx, (*ctx.stack.runtime.creates(choices), *ctx.stack.runtime.observes(choices))
-    )
+    return _current(ctx, ctx.stack.runtime.kinds(ctx.state.choices))
 
 
 def _operator_restarts(ctx: Context) -> int:

@@ -55,12 +55,7 @@ class Context:
     def is_senior(self, rival: PodInfo) -> bool:
         """Whether another run goes first: by priority, then by its first submit."""
         state = self.state
-        ours = (
-            -state.priority,
-            round(state.submitted, 3),
-            state.namespace,
-            f"run/{state.name}",
-        )
+        ours = (-state.priority, round(state.submitted, 3), state.namespace, f"run/{state.name}")
         return (-rival.priority, rival.submitted or 0.0, rival.namespace, rival.owner) < ours
 
     def is_coming(self, rival: PodInfo) -> bool:
@@ -109,6 +104,10 @@ class Context:
         """Set room aside for the replicas' unbound pods; False if some find none."""
         unbound = {r.name: (t := self.pod_index.of(r)).expected - t.bound for r in replicas}
         return pool.reserve(self.state, [r for r in replicas if unbound[r.name] > 0], unbound)
+
+    def has_room(self, replicas: Sequence[Replica]) -> bool:
+        """Whether their racks could hold them now, leaving other runs' unbound pods aside."""
+        return self.reserve(self.pool([], lambda rival: False), replicas)
 
     def budget(self) -> Budget:
         """The quota left once our stale pods have gone and assigned replicas have their pods."""

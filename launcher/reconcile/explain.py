@@ -40,14 +40,7 @@ def explain(ctx: Context) -> list[Finding]:
     }
     pods = [pod for pod in ctx.snapshot.pods if id(pod) in current]
     seen = diagnose(replace(ctx.snapshot, pods=pods, objects=objects), ctx.now, RULES)
-    return [
-        *_relabelled(ctx),
-        *_blocked(ctx),
-        *seen,
-        *_waits(ctx),
-        *_parked(ctx),
-        *_stuck(ctx),
-    ]
+    return [*_relabelled(ctx), *_blocked(ctx), *seen, *_waits(ctx), *_parked(ctx), *_stuck(ctx)]
 
 
 def no_driver(state: RunState) -> Finding:
@@ -125,12 +118,9 @@ def _waits(ctx: Context) -> Iterator[Finding]:
         if finding := ctx.budget().shortfall(first) or (ctx.pins and _no_room(ctx, first)):
             yield finding
     # Beside members that serve, a barrier domain's replica can only wait for its own rack.
-    for replica in (
-        r for r in podless if r.assignment and r.attempt and r.gang in eligible and ctx.pins
-    ):
-        if not ctx.reserve(ctx.pool([], lambda rival: False), [replica]):
-            yield _room(ctx, replica, state.role_of(replica).pods, f"{replica.name}")
-            break
+    again = (r for r in podless if r.assignment and r.attempt and r.gang in eligible and ctx.pins)
+    if stuck := next((r for r in again if not ctx.has_room([r])), None):
+        yield _room(ctx, stuck, stuck.name)
 
 
 def _no_room(ctx: Context, replicas: list[Replica]) -> Finding | None:
@@ -148,16 +138,18 @@ def _no_room(ctx: Context, replicas: list[Replica]) -> Finding | None:
     if alone is None:
         return _too_many(ctx, replicas)
     what = "a segment" if state.role_of(alone).global_ranks else alone.name
-    return _kept_out(ctx, alone) or _room(ctx, alone, state.role_of(alone).pods, what)
+    return _kept_out(ctx, alone) or _room(ctx, alone, what)
 
 
-def _room(ctx: Context, replica: Replica, pods: int, what: str) -> Finding:
+def _room(ctx: Context, replica: Replica, what: str) -> Finding:
     state, role = ctx.state, ctx.state.role_of(replica)
     template = placed({"spec": role.pod_specs[-1]}, state, role, replica)
     if role.claims_channel:
         template = merge(template, {"spec": {"resourceClaims": [{"name": CHANNEL}]}})
     snapshot = replace(ctx.snapshot, pods=ctx.pod_index.current(state))
-    found = explain_shortage(template["spec"], pods, snapshot, one_rack=role.in_rack, what=what)
+    found = explain_shortage(
+        template["spec"], role.pods, snapshot, one_rack=role.in_rack, what=what
+    )
     return replace(found, waiting_helps=True) if state.gangs[BASE].served else found
 
 

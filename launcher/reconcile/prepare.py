@@ -59,11 +59,9 @@ def _provisioner(workload: AnyWorkload, cluster: ClusterInfo) -> str:
             and not any(kind in cluster.forbidden for kind in provisioner.creates(Choices()))
         )
         return next(usable, "none")
-    needed = (
-        PROVISIONERS[workload.autoscaler].requires if workload.autoscaler in PROVISIONERS else ()
-    )
-    if needed and not cluster.offline and not any(kind in cluster.served for kind in needed):
-        cause = f'autoscaler="{workload.autoscaler}" needs {needed[0].name}, which is not served.'
+    asked = PROVISIONERS.get(workload.autoscaler)
+    if asked and not (cluster.offline or asked.is_served(cluster.served)):
+        cause = f'autoscaler="{asked.name}" needs {asked.requires[0].name}, which is not served.'
         refuse(Finding("unsupported-stack", cause, 'Use autoscaler="placeholders".', False))
     return workload.autoscaler
 

@@ -94,30 +94,17 @@ class Preview:
         """`pin` says that the racks' names are real ones."""
         state = self.state.copy()
         real = {self._snapshot.rack_of(name) for name in self._snapshot.nodes or ()}
-        assignments = [replica.assignment for replica in state.replicas.values()]
-        if not all(assignments):
-            findings = self.plan(0.0).findings
-            raise Refused(
-                f"{state.name} does not fit, so it cannot be rendered.", findings=findings
-            )
-        if (
-            any(
-                assignment and assignment.rack and assignment.rack not in real
-                for assignment in assignments
-            )
-            or not pin
-        ):
+        assigned = [(r, r.assignment) for r in state.replicas.values() if r.assignment]
+        if len(assigned) < len(state.replicas):
+            message = f"{state.name} does not fit, so it cannot be rendered."
+            raise Refused(message, findings=self.plan(0.0).findings)
+        if not pin or any(at.rack and at.rack not in real for _, at in assigned):
             # There is no real rack to name, so affinity keeps each group together.
             if state.choices.placer == "launcher":
                 choices = replace(state.choices, placer="affinity")
                 state.revision = replace(state.revision, choices=choices)
-            state.put(
-                *(
-                    replace(r, assignment=replace(r.assignment, rack=None, nodes=()))
-                    for r in state.replicas.values()
-                    if r.assignment
-                )
-            )
+            for replica, at in assigned:
+                state.put(replace(replica, assignment=replace(at, rack=None, nodes=())))
         state.put(*(replace(replica, stage="released") for replica in state.replicas.values()))
         return objects.standalone(state, stack_for(state.choices))
 

@@ -124,18 +124,12 @@ def _check_placement(ctx: Context, name: str, members: Sequence[Replica]) -> Non
     # With no node held, waiting costs nothing, unless our own pin keeps it from another rack.
     pods = (pod for replica in members for pod in ctx.pod_index.of(replica).pods)
     in_line = ctx.stack.scheduler.queues or any(set(gates_of(pod)) - {labels.GATE} for pod in pods)
-    if holding or short or (ctx.pins and not (in_line and _has_room(ctx, members))):
+    if holding or short or (ctx.pins and not (in_line and ctx.has_room(members))):
         why = _gave_back(ctx, name, members)
-        unplaced = (r.assignment for r in members if not ctx.pod_index.of(r).is_bound)
-        rack = next(
-            (assignment.rack for assignment in unplaced if assignment and assignment.rack), None
-        )
+        unplaced = (r.rack for r in members if not ctx.pod_index.of(r).is_bound)
+        rack = next(filter(None, unplaced), None)
         give_back(state, members, ctx.now)
         _pause(ctx, name, why, rack)
-
-
-def _has_room(ctx: Context, members: Sequence[Replica]) -> bool:
-    return ctx.reserve(ctx.pool([], lambda rival: False), members)
 
 
 def _must_yield(ctx: Context, members: Sequence[Replica]) -> bool:
@@ -160,7 +154,7 @@ def _hit_quota(ctx: Context, members: Sequence[Replica]) -> bool:
     gang, choices = members[0].gang, ctx.state.choices
     owners = {
         obj["metadata"]["uid"]
-        for kind in (*ctx.stack.runtime.creates(choices), *ctx.stack.runtime.observes(choices))
+        for kind in ctx.stack.runtime.kinds(choices)
         for obj in ctx.snapshot.all(kind)
         if labels_of(obj).get(labels.GANG) == gang
     }

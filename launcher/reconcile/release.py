@@ -9,7 +9,7 @@ from launcher.kube import labels
 from launcher.kube.objects import labels_of
 from launcher.kube.pods import PodInfo, node_of
 from launcher.placement.pool import RackPool
-from launcher.reconcile import batches as slots
+from launcher.reconcile import batches
 from launcher.reconcile.context import Context
 from launcher.reconcile.resets import barrier_mates, give_back, unassign
 from launcher.state.run import BASE, Replica, Stage
@@ -22,7 +22,7 @@ def release(ctx: Context) -> None:
     _start_base(ctx)
     _release_base(ctx)
     if _base_is_far_enough(ctx):
-        slots.hand_out(ctx.state, ctx.now)
+        batches.hand_out(ctx.state, ctx.now)
         _release_scaled(ctx)
 
 
@@ -68,7 +68,7 @@ def _followers(ctx: Context, base: Sequence[Replica], mates: list[Replica]) -> l
     if state.choices.barrier or state.policy.max_starting or _on_ready(ctx):
         return mates
     groups = {replica.assignment.group for replica in base if replica.assignment}
-    eligible = slots.contenders(state, ctx.now)
+    eligible = batches.contenders(state, ctx.now)
     return [
         r
         for r in state.replicas.values()
@@ -100,16 +100,16 @@ def _release_base(ctx: Context) -> None:
 
 
 def _release_scaled(ctx: Context) -> None:
-    state, eligible = ctx.state, slots.contenders(ctx.state, ctx.now)
-    batches: dict[object, list[Replica]] = {}
+    state, eligible = ctx.state, batches.contenders(ctx.state, ctx.now)
+    grouped: dict[object, list[Replica]] = {}
     for replica in state.replicas.values():
         gang = state.gangs[replica.gang]
         due = replica.stage in ("assigned", "gated") and (gang.slot or gang.served)
         if due and gang.name != BASE and gang.name in eligible and replica.assignment:
             together = state.choices.barrier and not gang.served and replica.assignment.domain
-            batches.setdefault(together or replica.name, []).append(replica)
+            grouped.setdefault(together or replica.name, []).append(replica)
     is_clear = _is_clear(ctx)
-    ready = [batch for batch in batches.values() if is_clear(batch)]
+    ready = [batch for batch in grouped.values() if is_clear(batch)]
     if not ready:
         return
     everyone = [replica for batch in ready for replica in batch]

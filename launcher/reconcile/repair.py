@@ -52,7 +52,7 @@ def move(ctx: Context, stalled: list[Replica]) -> None:
     for replica in {(r.role, r.rack, r.domain): r for r in stalled}.values():
         # Its pods may be keeping off nodes that another role no longer needs.
         fenced = replica.served and replica.role in contestants(state)
-        if not fenced and ctx.reserve(ctx.pool([], lambda rival: False), [replica]):
+        if not fenced and ctx.has_room([replica]):
             continue
         trial = replace(ctx, state=state.copy())
         trial.state.put(*(replace(each, served=0.0) for each in idle))

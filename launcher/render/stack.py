@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -28,7 +28,7 @@ class Setup:
     notes: tuple[str, ...] = ()
     single_gang: bool = False
     places: bool = False
-    """The scheduler picks the racks, so seats have a group but no rack."""
+    """The scheduler picks the racks, so assignments have a group but no rack."""
     refusals: tuple[Finding, ...] = ()
 
 
@@ -74,8 +74,11 @@ class Component(ABC):
     reads: tuple[Kind, ...] = ()
     """Listed once, where served and allowed, for `configure`."""
 
+    def is_served(self, served: Collection[Kind]) -> bool:
+        return not self.requires or any(kind in served for kind in self.requires)
+
     def installed(self, cluster: ClusterInfo) -> bool:
-        return not self.requires or any(kind in cluster.served for kind in self.requires)
+        return self.is_served(cluster.served)
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         """Check that the workload can run this way. Its choices hold all that is settled so far."""
@@ -88,6 +91,9 @@ class Component(ABC):
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         """Kinds that others make in the namespace and that diagnosis reads."""
         return ()
+
+    def kinds(self, choices: Choices) -> tuple[Kind, ...]:
+        return *self.creates(choices), *self.observes(choices)
 
 
 class Runtime(Component):
@@ -140,12 +146,14 @@ class Runtime(Component):
 class Scheduler(Component):
     """Tells a gang scheduler which pods belong together."""
 
+    runtimes: tuple[str, ...]
+    """Those that it is tested with. Any other pairing is refused."""
     queues = False
     """A gang with no pod bound may be waiting its turn, so it is never taken back."""
     allows_owner = True
     """False where giving a workload an owner changes how its pods are grouped."""
     fixes_placement = False
-    """It admits a gang's placement once, so a replica can change seats only with its whole gang."""
+    """It admits a gang's placement once, so a replica can change racks only with its whole gang."""
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         """Whether `auto` may pick it. Its CRDs alone prove nothing: others install them too."""
@@ -184,7 +192,7 @@ class ProvisionStatus:
     """What the autoscaler makes of a request.
 
     silent: no nodes promised yet. coming: nodes are on their way. retry: this request failed, a
-    later one may not. limit: no more nodes will come. ignored: nobody serves this route.
+    later one may not. limit: no more nodes will come. ignored: nobody serves this kind of request.
     """
 
     verdict: Literal["silent", "coming", "retry", "limit", "ignored"]
@@ -199,7 +207,7 @@ class ProvisionStatus:
 
 class Provisioner(Component):
     fallback: str | None = None
-    """The route to take if this one is ignored, or keeps failing without saying why."""
+    """The provisioner to turn to if this one is ignored, or keeps failing without saying why."""
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         return Setup(options={IN_SIGHT: ",".join(cluster.autoscalers)})

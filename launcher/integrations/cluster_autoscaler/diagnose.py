@@ -11,6 +11,7 @@ from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
 from launcher.diagnose.phrases import MOST_EVIDENCE, quote
 from launcher.diagnose.view import source_of
 from launcher.findings import Evidence, Finding
+from launcher.integrations.cluster_autoscaler.detect import STATUS
 from launcher.kube.kinds import CONFIG_MAP, Kind, Obj
 from launcher.kube.objects import dig
 from launcher.kube.snapshot import Snapshot
@@ -18,7 +19,6 @@ from launcher.kube.snapshot import Snapshot
 NAME = "Cluster Autoscaler"
 KINDS: tuple[Kind, ...] = ()
 
-_STATUS = "cluster-autoscaler-status"
 
 # One reason is given for each node group. Unrelated groups always add a mismatch, and may be at
 # their limit, so the most hopeful reason decides.
@@ -62,11 +62,11 @@ def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
 def _cloud_errors(snapshot: Snapshot) -> list[Evidence]:
     """Why each group backs off. Only the status says so, and few may read it."""
     try:
-        status = yaml.safe_load(dig(snapshot.find(CONFIG_MAP, _STATUS), "data", "status") or "")
+        status = yaml.safe_load(dig(snapshot.find(CONFIG_MAP, STATUS), "data", "status") or "")
     except yaml.YAMLError:  # older releases write prose
         return []
     return [
-        Evidence(f"ConfigMap/{_STATUS}", quote(f"{group.get('name')}: {error}"))
+        Evidence(f"ConfigMap/{STATUS}", quote(f"{group.get('name')}: {error}"))
         for group in dig(status, "nodeGroups", default=())
         if (error := dig(group, "scaleUp", "backoffInfo", "errorMessage"))
     ]

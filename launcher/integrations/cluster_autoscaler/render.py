@@ -96,3 +96,6 @@ def _not_found(live: Obj, said: Obj, count: int) -> Finding:
 def _evidence(live: Obj, said: Obj) -> Evidence:
     detail = f"{said['type']}={said['status']} {said.get('reason')}: {said.get('message')}"
     return Evidence(ref_of(live), quote(detail))
+
+
+COMPONENT = ProvisioningRequests()

@@ -19,6 +19,7 @@ _CHART_NAME = "scheduler-plugins-scheduler"
 
 class Coscheduling(Scheduler):
     name = "coscheduling"
+    runtimes = ("native",)
     requires = (COSCHEDULING_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
@@ -50,3 +51,6 @@ class Coscheduling(Scheduler):
 
 def _scheduler_name(policy: Policy) -> str:
     return policy.scheduler_name or _CHART_NAME
+
+
+COMPONENT = Coscheduling()

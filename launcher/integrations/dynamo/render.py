@@ -221,3 +221,6 @@ def _alpha_amounts(amounts: Obj) -> Obj:
     known = {own_field[name]: str(amount) for name, amount in amounts.items() if name in own_field}
     custom = {name: str(amount) for name, amount in amounts.items() if name not in own_field}
     return {**known, **({"custom": custom} if custom else {})}
+
+
+COMPONENT = Dynamo()

@@ -155,3 +155,6 @@ def _clique(view: GangView, set_name: str, replica: Replica, ranks: range) -> Ob
             "podSpec": template["spec"],
         },
     }
+
+
+COMPONENT = Grove()

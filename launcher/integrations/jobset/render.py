@@ -106,3 +106,6 @@ def job_set(view: GangView, job_name: Callable[[int], str]) -> tuple[str, Obj]:
         },
         "replicatedJobs": jobs,
     }
+
+
+COMPONENT = JobSet()

@@ -20,6 +20,7 @@ _TOPOLOGY = "kai.topology"
 
 class Kai(Scheduler):
     name = "kai"
+    runtimes = ("jobset", "grove", "dynamo")
     requires = (KAI_GROUP,)
     reads = (KAI_QUEUE, KAI_TOPOLOGY)
     queues = True
@@ -126,3 +127,6 @@ def _refusals(revision: Revision, name: str, queues: dict[str, Obj]) -> tuple[Fi
         return ()
     limit, tightest = min(limits)
     return checks.over_limit(revision, f"Queue/{tightest}", limit)
+
+
+COMPONENT = Kai()

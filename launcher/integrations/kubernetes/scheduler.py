@@ -9,6 +9,7 @@ from launcher.state.run import Replica
 
 class Default(Scheduler):
     name = "default"
+    runtimes = ("native", "lws", "grove", "dynamo", "jobset", "trainjob")
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         name = view.state.policy.scheduler_name

@@ -23,6 +23,7 @@ from launcher.plan.revision import Revision
 from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render import queues as checks
+from launcher.render.operators import unsupported
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
 from launcher.spec.template import main_container
 from launcher.state.run import Replica, RunState
@@ -41,6 +42,7 @@ _READ = ("LocalQueue", "ClusterQueue", "ResourceFlavor", "Topology", "WorkloadPr
 
 class Kueue(Scheduler):
     name = "kueue"
+    runtimes = ("native", "jobset")
     requires = kueue_kinds("Workload")
     reads = (*(kind for name in _READ for kind in kueue_kinds(name)), kinds.PRIORITY_CLASS)
     queues = True
@@ -240,21 +242,17 @@ def _queue_refusals(
 
 
 def _cannot_pin(obstacle: str) -> Finding:
-    return Finding(
-        "unsupported-stack",
+    return unsupported(
         "Kueue assigns this queue's pods to nodes itself, so launcher cannot pin the job's "
         f"segments, and Kueue cannot place them: {obstacle}.",
         "Leave `exclusive` out, and set `topology_key` to a level of the queue's Topology.",
-        False,
     )
 
 
 def _several_jobs() -> Finding:
-    return Finding(
-        "unsupported-stack",
+    return unsupported(
         "Here each segment would be a Job of its own, and Kueue never admits two Jobs together.",
         'Set `runtime="jobset"`, or use a queue whose Topology has the rack label.',
-        False,
     )
 
 
@@ -274,7 +272,7 @@ def _too_many_pod_sets(revision: Revision, *, places: bool) -> tuple[Finding, ..
     if count <= _MAX_POD_SETS:
         return ()
     cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {_MAX_POD_SETS}."
-    return (Finding("unsupported-stack", cause, fix, False),)
+    return (unsupported(cause, fix),)
 
 
 def _pinned_pod_sets(roles: Mapping[str, RolePlan], choices: Choices) -> int:
@@ -291,3 +289,6 @@ def _pinned_pod_sets(roles: Mapping[str, RolePlan], choices: Choices) -> int:
         return min(counts[role_name], max(math.ceil(gpus / rack), 1))
 
     return sum(len(role.pod_specs) * racks(role_name) for role_name, role in roles.items())
+
+
+COMPONENT = Kueue()

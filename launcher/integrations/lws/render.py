@@ -55,3 +55,6 @@ def _set(view: GangView, replica: Replica) -> Obj:
     }
     spec = {"replicas": 1, "startupPolicy": "LeaderCreated", "leaderWorkerTemplate": group}
     return LWS.new(name, spec=spec)
+
+
+COMPONENT = LeaderWorkerSet()

@@ -164,3 +164,6 @@ def _blocked(jobs: list[Obj], snapshot: Snapshot) -> Finding | None:
         True,
         (reasons[-1],),
     )
+
+
+COMPONENT = Placeholders()

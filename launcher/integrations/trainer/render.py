@@ -50,3 +50,6 @@ def _trainer(replicated_job: Obj) -> Obj:
     job = job | {"template": pod | {"spec": pod["spec"] | {"containers": containers}}}
     labelled = merge(replicated_job["template"], {"metadata": {"labels": {_ANCESTOR: "trainer"}}})
     return replicated_job | {"template": labelled | {"spec": job}}
+
+
+COMPONENT = TrainJob()

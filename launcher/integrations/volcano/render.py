@@ -30,6 +30,7 @@ _TIER = "volcano.tier"
 
 class Volcano(Scheduler):
     name = "volcano"
+    runtimes = ("native", "lws")
     requires = (VOLCANO_GROUP,)
     reads = (VOLCANO_QUEUE, HYPER_NODE)
     queues = True
@@ -150,3 +151,6 @@ def _topology(view: GangView) -> Obj:
         for role, count in racked.items()
     ]
     return {"subGroupPolicy": policies} if policies else {}
+
+
+COMPONENT = Volcano()

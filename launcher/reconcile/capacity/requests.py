@@ -50,11 +50,9 @@ def asked_for(state: RunState, waiting: Sequence[Replica]) -> list[Replica]:
 
 def capacity_objects(state: RunState) -> list[Obj]:
     request = state.capacity
-    return (
-        PROVISIONERS[request.provisioner].objects(state, request)
-        if request and request.pods
-        else []
-    )
+    if not (request and request.pods):
+        return []
+    return PROVISIONERS[request.provisioner].objects(state, request)
 
 
 def capacity_finding(state: RunState, snapshot: Snapshot, now: float) -> Finding | None:

@@ -1,0 +1,1 @@
+"""NVIDIA's DRA driver, which serves ComputeDomains."""
