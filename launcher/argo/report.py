@@ -25,7 +25,7 @@ class Report:
         self._outputs(**dict.fromkeys(OUTPUTS, "") | {"run": run})
 
     def update(self, status: Status, *, done: bool = False) -> None:
-        diagnosis = inert(str(status.findings[0])) if status.findings else ""
+        diagnosis = _without_tags(str(status.findings[0])) if status.findings else ""
         self._outputs(phase=status.phase, endpoint=status.endpoint or "", diagnosis=diagnosis)
         if path := os.environ.get("ARGO_PROGRESS_FILE"):
             # Each pod is scheduled and then ready; the last unit is the phase that was asked for.
@@ -52,9 +52,9 @@ class Report:
 
 def summary(error: LauncherError) -> str:
     """Without a container's log lines, which may hold secrets."""
-    return inert(f"{error.code}: {error.findings[0] if error.findings else error}")
+    return _without_tags(f"{error.code}: {error.findings[0] if error.findings else error}")
 
 
-def inert(text: str) -> str:
+def _without_tags(text: str) -> str:
     """One line with no tag in it: Argo scans an output again wherever it is substituted."""
     return re.sub(r"\{(?=\{)", "{ ", printable_line(" ".join(text.split())))[:_MAX_TEXT]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launcher.errors import InvalidInput
 from launcher.findings import Finding
@@ -15,11 +14,10 @@ from launcher.importers.placement import (
     SLICE_TOPOLOGY,
     looks_like_channel,
     slice_size,
-    top_mark,
+    top_meta,
     whole_job_topology,
 )
-from launcher.importers.readers import read_layouts
-from launcher.importers.waits import Census, cycle_findings, gang_findings
+from launcher.importers.waits import Inventory, cycle_findings, gang_findings
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
@@ -27,7 +25,6 @@ from launcher.loading.textfile import FilePath
 from launcher.manifests.layout import Group, Layout, Part
 from launcher.manifests.manifest import Manifest
 from launcher.spec.base import suggest
-from launcher.text import printable_line
 
 _RACK_LABEL = re.compile("clique|(?<![a-z])rack|nvl|subblock|hostname")
 _WIDER_THAN_A_RACK = re.compile(r"zone|region|datacenter|(?<!sub)block")
@@ -46,42 +43,41 @@ def check_manifest(path: FilePath, *, rack_nodes: int = 18, node_gpus: int = 4) 
 
 
 def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> list[Finding]:
-    census = Census(manifest, read_layouts(manifest))
-    groups = [(layout, group) for layout in census.layouts for group in layout.groups]
+    inventory = Inventory(manifest)
+    groups = [(layout, group) for layout in inventory.layouts for group in layout.groups]
     findings = [
-        *(f for pair in groups for f in _size(census, *pair, rack_nodes, node_gpus)),
-        *_domains(census),
-        *cycle_findings(census),
-        *(f for layout in census.layouts for f in _names(layout)),
-        *gang_findings(census),
-        *(f for layout in census.layouts for f in _claims(layout)),
-        *(f for pair in groups for f in _loose(census, *pair, rack_nodes, node_gpus)),
-        *(f for pair in groups for f in _channels(census, *pair, node_gpus)),
+        *(f for pair in groups for f in _size(inventory, *pair, rack_nodes, node_gpus)),
+        *_domains(inventory),
+        *cycle_findings(inventory),
+        *(f for layout in inventory.layouts for f in _names(layout)),
+        *gang_findings(inventory),
+        *(f for layout in inventory.layouts for f in _claims(layout)),
+        *(f for pair in groups for f in _rack_rule(inventory, *pair, rack_nodes, node_gpus)),
+        *(f for pair in groups for f in _channels(inventory, *pair, node_gpus)),
     ]
-    shown = (replace(f, cause=printable_line(f.cause), fix=printable_line(f.fix)) for f in findings)
-    return list(dict.fromkeys(shown))
+    return list(dict.fromkeys(findings))
 
 
-def _claims_channel(census: Census, part: Part) -> bool:
-    return any(t in census.domains or looks_like_channel(t) for t in part.claims.values())
+def _claims_channel(inventory: Inventory, part: Part) -> bool:
+    return any(t in inventory.domains or looks_like_channel(t) for t in part.claims.values())
 
 
-def _nodes(census: Census, group: Group, node_gpus: int) -> int:
+def _nodes(inventory: Inventory, group: Group, node_gpus: int) -> int:
     """The fewest GPU nodes that hold one replica, or one slice where it is cut into slices."""
     most = slice_size(group.parts[-1]) or group.pods
-    by_channel = sum(part.pods for part in group.parts if _claims_channel(census, part))
+    by_channel = sum(part.pods for part in group.parts if _claims_channel(inventory, part))
     by_gpus = sum(part.pods / max(node_gpus // part.gpus, 1) for part in group.parts if part.gpus)
     return math.ceil(max(by_channel, round(by_gpus, 6)) * min(most, group.pods) / group.pods)
 
 
-def _kept_in_a_rack(census: Census, layout: Layout, group: Group) -> bool:
+def _kept_in_a_rack(inventory: Inventory, layout: Layout, group: Group) -> bool:
     def pinned(part: Part) -> bool:
         spec = part.template["spec"]
         keys = [
-            *(part.mark(key) for key in (REQUIRED_TOPOLOGY, SLICE_TOPOLOGY)),
+            *(part.meta(key) for key in (REQUIRED_TOPOLOGY, SLICE_TOPOLOGY)),
             *(term["topologyKey"] for term in part.affinity_terms),
             group.together,
-            top_mark(layout, KAI_TOPOLOGY).peek(),
+            top_meta(layout, KAI_TOPOLOGY).peek(),
         ]
         terms = required_node_terms(spec)
         fixed = [*spec.get("nodeSelector", ())] + [
@@ -89,62 +85,55 @@ def _kept_in_a_rack(census: Census, layout: Layout, group: Group) -> bool:
             for rule in (terms[0].get("matchExpressions", ()) if len(terms) == 1 else ())
             if rule.get("operator") == "In" and len(rule.get("values", ())) == 1
         ]
-        network = (found := census.pod_group(part)) and found.at("spec", "networkTopology")
+        network = (gang := inventory.pod_group(part)) and gang.at("spec", "networkTopology")
         return (
             any(key and not _WIDER_THAN_A_RACK.search(key) for key in keys)
             or any(_RACK_LABEL.search(key) for key in fixed)
             or bool(network and network["mode"].peek() != "soft")
         )
 
-    on_gpus = [part for part in group.parts if part.gpus or _claims_channel(census, part)]
+    on_gpus = [part for part in group.parts if part.gpus or _claims_channel(inventory, part)]
     return all(map(pinned, on_gpus))
 
 
 def _size(
-    census: Census, layout: Layout, group: Group, rack_nodes: int, node_gpus: int
+    inventory: Inventory, layout: Layout, group: Group, rack_nodes: int, node_gpus: int
 ) -> Iterator[Finding]:
-    subjects = (layout.top.source.ref,)
     largest = max(group.parts, key=lambda part: part.gpus)
     if largest.gpus > node_gpus:
-        yield Finding(
+        yield layout.top.finding(
             "never-fits",
             f"Each pod of {group.name} asks for {largest.gpus} GPUs, and a node has {node_gpus}.",
             f"Use more pods of {node_gpus} GPUs. For other nodes, check again with --node-gpus.",
-            False,
-            evidence=(largest.spec.evidence(f"{largest.gpus} GPUs a pod"),),
-            subjects=subjects,
+            largest.spec.evidence(f"{largest.gpus} GPUs a pod"),
         )
-    nodes = _nodes(census, group, node_gpus)
+    nodes = _nodes(inventory, group, node_gpus)
     if layout.training and (key := whole_job_topology(layout, group)):
         nodes *= 1 if _WIDER_THAN_A_RACK.search(key) else group.replicas
-    if nodes > rack_nodes and (not layout.training or _kept_in_a_rack(census, layout, group)):
+    if nodes > rack_nodes and (not layout.training or _kept_in_a_rack(inventory, layout, group)):
         unit = "segment" if layout.training else "replica"
-        yield Finding(
+        yield layout.top.finding(
             "never-fits",
             f"A {unit} of {group.name} needs {nodes} nodes in one rack, and a rack has "
             f"{rack_nodes}.",
             f"Use more {unit}s of at most {rack_nodes} nodes.",
-            False,
-            evidence=(group.node.evidence(f"{group.pods} pods"),),
-            subjects=subjects,
+            group.node.evidence(f"{group.pods} pods"),
         )
 
 
-def _domains(census: Census) -> Iterator[Finding]:
-    for template, domain in census.domains.items():
+def _domains(inventory: Inventory) -> Iterator[Finding]:
+    for template, domain in inventory.domains.items():
         size, ref = domain.at("spec", "numNodes"), domain.source.ref
-        claimers = census.claimers(template)
-        pods = sum(census.total(part) for part in claimers)
+        claimers = inventory.claimers(template)
+        pods = sum(inventory.total(part) for part in claimers)
         if not claimers:
-            others = {name for part in census.parts for name in part.claims.values()}
-            yield Finding(
+            others = {name for part in inventory.parts for name in part.claims.values()}
+            yield domain.finding(
                 "unused-claim",
                 f"No pod claims {template}, the channel of {ref}, so none gets multi-node NVLink.",
                 "Name it as a `resourceClaimTemplateName` in the pods' `resourceClaims`."
                 + suggest(template, others).replace("Did you mean", "Is it misspelt as"),
-                False,
-                evidence=(domain.at("spec", "channel").evidence(f"makes {template}"),),
-                subjects=(ref,),
+                domain.at("spec", "channel").evidence(f"makes {template}"),
             )
         elif size.number(0) not in (0, pods):
             outcome = (
@@ -152,17 +141,13 @@ def _domains(census: Census) -> Iterator[Finding]:
                 if size.value > pods
                 else "In barrier mode the pods beyond that number may never start."
             )
-            yield Finding(
+            yield domain.finding(
                 "domain-size",
                 f"{ref} has numNodes {size.value}, but {pods} pods claim it, each on a node of "
                 f"its own. {outcome}",
                 f"Set numNodes to {pods}, or to 0 with driver v25.8 or later.",
-                False,
-                evidence=(
-                    size.evidence(f"numNodes: {size.value}"),
-                    *(p.spec.evidence(f"{p.name}: {census.total(p)} pods") for p in claimers),
-                ),
-                subjects=(ref,),
+                size.evidence(f"numNodes: {size.value}"),
+                *(p.spec.evidence(f"{p.name}: {inventory.total(p)} pods") for p in claimers),
             )
 
 
@@ -170,17 +155,15 @@ def _names(layout: Layout) -> Iterator[Finding]:
     worst = max(layout.names, key=lambda name: name.length - name.limit, default=None)
     if worst and worst.length > worst.limit:
         over = [name for name in layout.names if name.length > name.limit and name is not worst]
-        yield Finding(
+        yield layout.top.finding(
             "name-too-long",
             f"The {worst.what} {worst.name} has {worst.length} characters, and the limit is "
             f"{worst.limit}.",
             f"Shorten the names in it by {worst.length - worst.limit}.",
-            False,
-            evidence=tuple(
+            *(
                 name.node.evidence(f"{name.what} {name.name}: {name.length} of {name.limit}")
                 for name in (worst, *over[:8])
             ),
-            subjects=(layout.top.source.ref,),
         )
 
 
@@ -201,48 +184,44 @@ def _claims(layout: Layout) -> Iterator[Finding]:
                 fix = "List it in the container's `resources.claims`, or it gets no device."
                 if layout.top.at("spec", "trainer", "resourcesPerNode"):
                     fix += " `trainer.resourcesPerNode` erases that list; keep it in the runtime."
-            yield Finding(
+            yield layout.top.finding(
                 "unused-claim",
                 cause,
                 fix,
-                False,
-                evidence=(part.spec["resourceClaims"].evidence(f"claim {name}"),),
-                subjects=(layout.top.source.ref,),
+                part.spec["resourceClaims"].evidence(f"claim {name}"),
             )
 
 
-def _loose(
-    census: Census, layout: Layout, group: Group, rack_nodes: int, node_gpus: int
+def _rack_rule(
+    inventory: Inventory, layout: Layout, group: Group, rack_nodes: int, node_gpus: int
 ) -> Iterator[Finding]:
-    nodes = _nodes(census, group, node_gpus)
+    nodes = _nodes(inventory, group, node_gpus)
     # A job that claims no channel was written for an ordinary network, and may span racks.
-    wants_nvlink = not layout.training or any(_claims_channel(census, p) for p in group.parts)
-    if nodes > 1 and wants_nvlink and not _kept_in_a_rack(census, layout, group):
+    wants_nvlink = not layout.training or any(_claims_channel(inventory, p) for p in group.parts)
+    if nodes > 1 and wants_nvlink and not _kept_in_a_rack(inventory, layout, group):
         rule = _RACK_RULES.get(layout.top["kind"].value, f"a required pod affinity on {CLIQUE}")
         if layout.training and nodes > rack_nodes:
             rule = f"slices of at most {rack_nodes} pods, with {SLICE_TOPOLOGY}"
-        yield Finding(
+        yield layout.top.finding(
             "domain-split",
             f"Nothing keeps the {nodes} nodes of {group.name} in one rack. Across racks its pods "
             "still start, even in a ComputeDomain, but with no NVLink between them.",
             f"Add {rule}, or start it with launcher.",
-            False,
-            evidence=(group.node.evidence(f"{group.pods} pods with no rack rule"),),
-            subjects=(layout.top.source.ref,),
+            group.node.evidence(f"{group.pods} pods with no rack rule"),
         )
 
 
-def _channels(census: Census, layout: Layout, group: Group, node_gpus: int) -> Iterator[Finding]:
-    claimers = [part for part in group.parts if _claims_channel(census, part)]
-    pods = sum(census.total(part) for part in claimers)
-    gpus = sum(census.total(part) * part.gpus for part in claimers)
+def _channels(
+    inventory: Inventory, layout: Layout, group: Group, node_gpus: int
+) -> Iterator[Finding]:
+    claimers = [part for part in group.parts if _claims_channel(inventory, part)]
+    pods = sum(inventory.total(part) for part in claimers)
+    gpus = sum(inventory.total(part) * part.gpus for part in claimers)
     if pods > (enough := math.ceil(gpus / node_gpus)):
-        yield Finding(
+        yield layout.top.finding(
             "channel-taken",
             f"{group.name} needs {pods} nodes, though {enough} would hold its {gpus} GPUs: each "
             "pod claims a ComputeDomain channel, and a node has only one.",
             f"Use pods of {node_gpus} GPUs, and give no claim to a pod without GPUs.",
-            False,
-            evidence=tuple(p.spec.evidence(f"{p.name}: {p.gpus} GPUs a pod") for p in claimers),
-            subjects=(layout.top.source.ref,),
+            *(p.spec.evidence(f"{p.name}: {p.gpus} GPUs a pod") for p in claimers),
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from launcher.importers.placement import placement_fields
 from launcher.importers.readers import read_layouts
-from launcher.importers.roles import group_fields, hoist
+from launcher.importers.roles import group_fields, take_shared
 from launcher.importers.settings import Fields, checked
 from launcher.kube.labels import digest
 from launcher.loading.spelling import ROLES
@@ -17,6 +17,7 @@ from launcher.loading.textfile import FilePath
 from launcher.manifests.layout import Group, Layout
 from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Dropped
+from launcher.spec.template import command_line
 from launcher.spec.values import MAX_NAME, MAX_PREFIX
 from launcher.spec.workloads import AnyWorkload, Disaggregated, Training
 from launcher.text import printable_line
@@ -55,11 +56,11 @@ def convert(manifest: Manifest, *, image: str | None = None) -> Imported:
     roles: dict[str, Fields] = {}
     for layout in layouts:
         _default_image(layout, image)
-        for name, value in (layout.fields | placement_fields(layout, manifest)).items():
+        for name, value in (layout.fields | placement_fields(layout)).items():
             if fields.setdefault(name, value) != value:
                 raise layout.top.unmodelled(f"a {name} of its own", "A workload has one.")
         for group in layout.groups:
-            roles[group.role or ""] = group_fields(group, layout, manifest) | _counts(layout, group)
+            roles[group.role or ""] = group_fields(group, layout) | _counts(layout, group)
         layout.top.at("metadata", "namespace").drop("choose the namespace when you submit")
 
     fields |= _name(layouts)
@@ -67,11 +68,11 @@ def convert(manifest: Manifest, *, image: str | None = None) -> Imported:
     if first.training:
         workload = checked(Training, fields | roles.popitem()[1], first.top)
     else:
-        fields |= hoist(list(roles.values()))
+        fields |= take_shared(list(roles.values()))
         if fields.get("engine") and roles.get("frontend") == {}:
             del roles["frontend"]
         workload = checked(Disaggregated, fields | roles, first.top)
-    _explain_the_rest(manifest, workload)
+    _drop_other_objects(manifest, workload)
     return Imported(
         workload,
         " and ".join(layout.top.source.ref for layout in layouts),
@@ -122,9 +123,9 @@ def _port(layouts: list[Layout]) -> Fields:
     """The port that requests go to, as far as the pod shows it."""
     groups = {group.role: group for layout in layouts for group in layout.groups}
     main = groups.get("frontend", groups["decode"]).parts[0].main
-    words = " ".join([*main.get("command", ()), *main.get("args", ())])
+    words = command_line(main)
     env = [f"--port {e.get('value')}" for e in main.get("env", ()) if e["name"] == "DYN_HTTP_PORT"]
-    ports = re.findall(r"--(?:http-)?port[ =]([0-9]{1,5})\b", " ".join([words, *env]))
+    ports = re.findall(r"--(?:http-)?port[ =]([0-9]{1,5})\b", " ".join([*words, *env]))
     ports += [port["containerPort"] for port in main.get("ports", ())]
     return {"port": int(ports[0])} if ports else {}
 
@@ -150,7 +151,7 @@ def _name(layouts: list[Layout]) -> Fields:
     return {"generate_name" if generated else "name": name}
 
 
-def _explain_the_rest(manifest: Manifest, workload: AnyWorkload) -> None:
+def _drop_other_objects(manifest: Manifest, workload: AnyWorkload) -> None:
     for service in manifest.all("Service"):
         service.drop("launcher makes the run's Services; `launcher status` shows the endpoint")
     for gang in manifest.all("PodGroup"):

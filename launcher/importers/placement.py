@@ -8,7 +8,6 @@ from typing import Any
 from launcher.integrations.kueue.kinds import KUEUE
 from launcher.kube.labels import CLIQUE, PREFIX
 from launcher.manifests.layout import REQUIRED, Group, Layout, Part
-from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
 
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
@@ -39,12 +38,13 @@ _CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
 def slice_size(part: Part) -> int | None:
     """How many pods Kueue is told to keep in one rack."""
-    size = part.mark(SLICE_SIZE)
-    valid = part.mark(SLICE_TOPOLOGY) and re.fullmatch(r"[1-9][0-9]{0,5}", size)
+    size = part.meta(SLICE_SIZE)
+    valid = part.meta(SLICE_TOPOLOGY) and re.fullmatch(r"[1-9][0-9]{0,5}", size)
     return int(size) if valid else None
 
 
-def top_mark(layout: Layout, key: str) -> Node:
+def top_meta(layout: Layout, key: str) -> Node:
+    """The label or annotation of that name on the workload object itself."""
     metadata = layout.top["metadata"]
     return metadata.at("labels", key) or metadata.at("annotations", key)
 
@@ -52,15 +52,15 @@ def top_mark(layout: Layout, key: str) -> Node:
 def whole_job_topology(layout: Layout, group: Group) -> str:
     """The level within which KAI or Kueue keeps all of a job, however many Jobs it has."""
     part = group.parts[-1]
-    by_kueue = "" if slice_size(part) else part.mark(REQUIRED_TOPOLOGY)
-    return top_mark(layout, KAI_TOPOLOGY).peek() or by_kueue
+    by_kueue = "" if slice_size(part) else part.meta(REQUIRED_TOPOLOGY)
+    return top_meta(layout, KAI_TOPOLOGY).peek() or by_kueue
 
 
 def looks_like_channel(template: str) -> bool:
     return bool(_CHANNEL_NAME.search(template))
 
 
-def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
+def placement_fields(layout: Layout) -> dict[str, Any]:
     """Take placement out of the layout's pod templates, and give it as workload fields."""
     fields: dict[str, Any] = {}
     workers = [group for group in layout.groups if group.role != "frontend"]
@@ -69,20 +69,20 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
     if rules and rules[0] and all(rule == rules[0] for rule in rules):
         per_replica = any("matchLabelKeys" in term for term in rules[0])
         fields |= {} if per_replica else {"placement": "one-rack"}
-    marks = [top_mark(layout, _MNNVL).text(), *(_pop_mark(part, _MNNVL) for part in layout.parts)]
-    if set(marks) - {"", "none"}:
+    mnnvl = [top_meta(layout, _MNNVL).text(), *(_pop_meta(part, _MNNVL) for part in layout.parts)]
+    if set(mnnvl) - {"", "none"}:
         fields["nvlink"] = "rack"
-    if key := top_mark(layout, KAI_TOPOLOGY).text():
-        _settle(fields, layout.top, topology_key=key, placement="one-rack")
+    if key := top_meta(layout, KAI_TOPOLOGY).text():
+        _set_once(fields, layout.top, topology_key=key, placement="one-rack")
     for key, scheduler in _QUEUES.items():
-        if queue := top_mark(layout, key).text():
-            _settle(fields, layout.top, scheduler=scheduler, queue=queue)
+        if queue := top_meta(layout, key).text():
+            _set_once(fields, layout.top, scheduler=scheduler, queue=queue)
     for group in layout.groups:
         for part in group.parts:
             _drop_live_state(part)
             _scheduler(part, fields)
             _topology(layout, group, part, fields)
-            _channels(layout, part, manifest, fields)
+            _channels(layout, part, fields)
     if layout.training and workers[0].replicas > 1:
         fields.setdefault("segment", workers[0].pods)
         fields.pop("placement", None)
@@ -91,7 +91,7 @@ def placement_fields(layout: Layout, manifest: Manifest) -> dict[str, Any]:
     return fields
 
 
-def _settle(fields: dict[str, Any], where: Node, **values: Any) -> None:
+def _set_once(fields: dict[str, Any], where: Node, **values: Any) -> None:
     for name, value in values.items():
         if fields.setdefault(name, value) != value:
             raise where.unmodelled(
@@ -99,10 +99,10 @@ def _settle(fields: dict[str, Any], where: Node, **values: Any) -> None:
             )
 
 
-def _pop_mark(part: Part, key: str, reason: str = "") -> str:
-    value = part.mark(key)
-    for kind, marks in part.template["metadata"].items():
-        if marks.pop(key, None) is not None and reason:
+def _pop_meta(part: Part, key: str, reason: str = "") -> str:
+    value = part.meta(key)
+    for kind, entries in part.template["metadata"].items():
+        if entries.pop(key, None) is not None and reason:
             part.metadata.at(kind, key).drop(reason)
     return value
 
@@ -111,7 +111,7 @@ def _drop_live_state(part: Part) -> None:
     """What `kubectl get` shows of the earlier run, and would keep a new one from starting."""
     reason = "it belongs to the earlier run"
     for key in _LIVE_KEYS:
-        _pop_mark(part, key, reason)
+        _pop_meta(part, key, reason)
     gates = part.template["spec"].get("schedulingGates", [])
     gates[:] = [gate for gate in gates if not gate["name"].startswith((KUEUE, PREFIX))]
     for gate in part.spec["schedulingGates"].items():
@@ -122,31 +122,31 @@ def _drop_live_state(part: Part) -> None:
 def _scheduler(part: Part, fields: dict[str, Any]) -> None:
     spec = part.template["spec"]
     for key, scheduler in _QUEUES.items():
-        if queue := _pop_mark(part, key):
-            _settle(fields, part.spec, scheduler=scheduler, queue=queue)
+        if queue := _pop_meta(part, key):
+            _set_once(fields, part.spec, scheduler=scheduler, queue=queue)
     name = spec.get("schedulerName")
-    if part.mark(POD_GROUP_KEYS[0]):
-        _settle(fields, part.spec, scheduler="coscheduling")
+    if part.meta(POD_GROUP_KEYS[0]):
+        _set_once(fields, part.spec, scheduler="coscheduling")
         if name:
-            _settle(fields, part.spec, scheduler_name=spec.pop("schedulerName"))
+            _set_once(fields, part.spec, scheduler_name=spec.pop("schedulerName"))
     elif name in _SCHEDULERS:
-        _settle(fields, part.spec, scheduler=_SCHEDULERS[spec.pop("schedulerName")])
+        _set_once(fields, part.spec, scheduler=_SCHEDULERS[spec.pop("schedulerName")])
     elif name == "default-scheduler":
         del spec["schedulerName"]
     for key in _GANG_KEYS:
-        _pop_mark(part, key, "launcher forms the gangs")
-    for key in [k for marks in part.template["metadata"].values() for k in marks]:
+        _pop_meta(part, key, "launcher forms the gangs")
+    for key in [k for entries in part.template["metadata"].values() for k in entries]:
         if key.startswith(PREFIX):
-            _pop_mark(part, key, "it is launcher's own")
+            _pop_meta(part, key, "it is launcher's own")
 
 
 def _topology(layout: Layout, group: Group, part: Part, fields: dict[str, Any]) -> None:
     if layout.training and (size := slice_size(part)):
-        _pop_mark(part, SLICE_SIZE)
-        _settle(fields, part.spec, topology_key=_pop_mark(part, SLICE_TOPOLOGY), segment=size)
-        _pop_mark(part, REQUIRED_TOPOLOGY, "launcher knows one level of topology, the rack")
-    elif key := _pop_mark(part, REQUIRED_TOPOLOGY):
-        _settle(fields, part.spec, topology_key=key)
+        _pop_meta(part, SLICE_SIZE)
+        _set_once(fields, part.spec, topology_key=_pop_meta(part, SLICE_TOPOLOGY), segment=size)
+        _pop_meta(part, REQUIRED_TOPOLOGY, "launcher knows one level of topology, the rack")
+    elif key := _pop_meta(part, REQUIRED_TOPOLOGY):
+        _set_once(fields, part.spec, topology_key=key)
         group.together = key
     others = [term for term in part.affinity_terms if term["topologyKey"] != CLIQUE]
     if others != part.affinity_terms and group.role != "frontend":
@@ -159,16 +159,16 @@ def _topology(layout: Layout, group: Group, part: Part, fields: dict[str, Any]) 
                 term.drop("launcher picks the rack itself")
 
 
-def _channels(layout: Layout, part: Part, manifest: Manifest, fields: dict[str, Any]) -> None:
-    domains = manifest.domains()
+def _channels(layout: Layout, part: Part, fields: dict[str, Any]) -> None:
+    domains = layout.manifest.domains()
     for claim, template in part.claims.items():
         if template in domains:
-            _settle(fields, part.spec, nvlink="rack")
+            _set_once(fields, part.spec, nvlink="rack")
             domains[template].drop("launcher makes a domain of the right size for each rack")
             _remove_claim(layout, part, claim)
         elif looks_like_channel(template):
             # A node has one channel, so a domain of launcher's beside it would never be scheduled.
-            _settle(fields, part.spec, nvlink="none")
+            _set_once(fields, part.spec, nvlink="none")
             layout.notes.append(
                 f"The claim template {template} looks like that of a ComputeDomain outside this "
                 "file, so launcher makes none. To have it do so, remove the claim and `nvlink`."

@@ -19,7 +19,7 @@ from launcher.spec.base import suggest
 from launcher.spec.document import API_VERSION
 from launcher.text import printable_line
 
-_READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] = {
+_READERS: dict[str, tuple[tuple[str, ...], Callable[[Layout], None]]] = {
     "DynamoGraphDeployment": (("nvidia.com/v1alpha1", "nvidia.com/v1beta1"), dynamo.read),
     "PodCliqueSet": (("grove.io/v1alpha1",), grove.read),
     "LeaderWorkerSet": (("leaderworkerset.x-k8s.io/v1",), lws.read),
@@ -29,6 +29,7 @@ _READERS: dict[str, tuple[tuple[str, ...], Callable[[Node, Manifest], Layout]]] 
     "MPIJob": (("kubeflow.org/v2beta1", "kubeflow.org/v1"), kubeflow.read_mpi_job),
     "Job": (("batch/v1",), jobs.read_job),
 }
+_SERVICES = ("DynamoGraphDeployment", "PodCliqueSet", "LeaderWorkerSet")
 _COMPANIONS = (
     *("ComputeDomain", "ConfigMap", "PersistentVolumeClaim", "PodGroup"),
     *("TrainingRuntime", "ClusterTrainingRuntime"),
@@ -40,10 +41,11 @@ def read_layouts(manifest: Manifest) -> list[Layout]:
     layouts = []
     for source in manifest.sources:
         _require_exact_kind(source.root["kind"])
-        if source.data["kind"] in _READERS:
-            versions, read = _READERS[source.data["kind"]]
+        if (kind := source.data["kind"]) in _READERS:
+            versions, read = _READERS[kind]
             take_identity(source.root, *versions)
-            layouts.append(read(source.root, manifest))
+            layouts.append(Layout(manifest, source.root, training=kind not in _SERVICES))
+            read(layouts[-1])
     if not layouts:
         raise InvalidInput(printable_line(f"{manifest.file}: {_nothing_to_read(manifest)}"))
     return layouts

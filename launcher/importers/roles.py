@@ -12,7 +12,6 @@ from launcher.importers.variables import leftovers, reworded, translate
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import MERGE_KEYS, merge
 from launcher.manifests.layout import Group, Layout, Part, Variables
-from launcher.manifests.manifest import Manifest
 from launcher.spec.pods import PodSettings
 from launcher.spec.template import pod_template
 from launcher.spec.values import MAX_SPEC_BYTES
@@ -22,14 +21,14 @@ _CREDENTIAL = re.compile(r"(?:^|_)(?:TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)$"
 _NEVER_SHARED = ("command", "args", "resources", "pod_patch", "leader_patch")
 
 
-def group_fields(group: Group, layout: Layout, manifest: Manifest) -> Fields:
+def group_fields(group: Group, layout: Layout) -> Fields:
     """The size and the pod settings of one replica."""
     if len(group.parts) > 2 or (len(group.parts) == 2 and group.parts[0].pods > 1):
         raise group.node.unmodelled(
             f"a replica of several kinds of pod ({', '.join(p.name for p in group.parts[:8])})",
             "A replica is equal pods, of which only the leader may differ.",
         )
-    each = [_settings(part, group, layout, manifest) for part in group.parts]
+    each = [_settings(part, group, layout) for part in group.parts]
     (leader, leader_gpus), (fields, gpus) = each[0], each[-1]
     if each[0] != each[-1]:
         files = fields.get("files", {})
@@ -51,7 +50,7 @@ def group_fields(group: Group, layout: Layout, manifest: Manifest) -> Fields:
     return fields if group.role == "frontend" else fields | {"gpus": 0}
 
 
-def hoist(roles: list[Fields]) -> Fields:
+def take_shared(roles: list[Fields]) -> Fields:
     """Take out of the roles, and return, what all of them say."""
     shared: Fields = {}
     for name in PodSettings.model_fields if len(roles) > 1 else ["image"]:
@@ -74,14 +73,14 @@ def hoist(roles: list[Fields]) -> Fields:
     return shared
 
 
-def _settings(part: Part, group: Group, layout: Layout, manifest: Manifest) -> tuple[Fields, int]:
+def _settings(part: Part, group: Group, layout: Layout) -> tuple[Fields, int]:
     if not part.main.get("image"):
         raise part.spec.invalid(f"names no image. {layout.image_hint}")
     if len(json.dumps(part.template)) > MAX_SPEC_BYTES:
         raise part.spec.invalid(f"is over a workload's limit of {MAX_SPEC_BYTES >> 10} KiB")
     variables = group.variables.get(part.name, Variables())
     translate(part, variables)
-    fields, gpus = pod_settings(part, layout, manifest, worker=group.role != "frontend")
+    fields, gpus = pod_settings(part, layout, worker=group.role != "frontend")
     for path, text in fields.get("files", {}).items():
         fields["files"][path] = reworded(text, variables, expanded=False)
     if names := leftovers(fields, variables):

@@ -12,10 +12,9 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, ONE, parse_quantity
 from launcher.manifests.layout import Layout, Part
-from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
 from launcher.spec.base import Model, first_problem
-from launcher.spec.pods import PodSettings
+from launcher.spec.pods import fits
 from launcher.spec.template import CONTAINER, literal
 
 Fields = dict[str, Any]
@@ -43,15 +42,14 @@ _LAUNCHERS_OWN = {
 }
 
 
-def pod_settings(
-    part: Part, layout: Layout, manifest: Manifest, *, worker: bool
-) -> tuple[Fields, int]:
+def pod_settings(part: Part, layout: Layout, *, worker: bool) -> tuple[Fields, int]:
     """The settings, and the main container's GPUs."""
     template = deepcopy(part.template)
     spec = template["spec"]
     main = spec["containers"][part.template["spec"]["containers"].index(part.main)]
     _drop_what_launcher_sets(part, layout, spec, main)
 
+    # A value that its field does not take stays in the patch, where the API server judges it.
     fields: Fields = {}
     for source, names in (
         (main, _OF_CONTAINER),
@@ -67,7 +65,7 @@ def pod_settings(
         fields["pull_secrets"] = [secret["name"] for secret in spec.pop("imagePullSecrets", ())]
     fields["env"], secrets = _take_env(layout, main)
     fields["resources"], gpus = _take_resources(part, main)
-    fields |= take_volumes(spec, main, layout, manifest, worker=worker, fits=fits)
+    fields |= take_volumes(spec, main, layout, worker=worker)
     fields["secrets"] = secrets + fields["secrets"]
 
     _prune(main.get("resources", {}))
@@ -80,15 +78,6 @@ def pod_settings(
     fields["pod_patch"] = template
     _prune(fields)
     return fields, gpus
-
-
-def fits(name: str, value: Any) -> bool:
-    """Whether the field takes this value. If not, the patch does, and the API server judges it."""
-    try:
-        PodSettings.model_validate({name: value})
-    except ValidationError:
-        return False
-    return True
 
 
 def checked(model: type[_Model], fields: Fields, origin: Node) -> _Model:

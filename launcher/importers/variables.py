@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.kube.kinds import Obj
 from launcher.manifests.layout import Part, Variables
-from launcher.spec.template import literal
+from launcher.spec.template import command_line, literal
 
 _API_VERSION = {"apiVersion": "v1"}
 _FOREIGN = (
@@ -40,7 +40,7 @@ def translate(part: Part, variables: Variables) -> None:
                 container[key] = [reworded(word, variables) for word in container[key]]
         for key in ("startupProbe", "readinessProbe", "livenessProbe", "lifecycle"):
             if key in container:
-                container[key] = map_text(
+                container[key] = _map_text(
                     container[key], lambda text: reworded(text, variables, expanded=False)
                 )
         _export(part, container, computed, always=computed.keys() - variables.computed.keys())
@@ -74,11 +74,11 @@ def leftovers(value: Any, variables: Variables) -> list[str]:
     return [name for name in found if f" {name}=" not in text]
 
 
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: map_text(item, change) for key, item in value.items()}
+        return {key: _map_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [map_text(item, change) for item in value]
+        return [_map_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
@@ -112,17 +112,15 @@ def _source_of(entry: Obj, variables: Variables, computed: dict[str, str]) -> st
 
 def _export(part: Part, container: Obj, computed: dict[str, str], always: set[str]) -> None:
     """Start the command through a shell that works out the variables it needs."""
-    words = [*container.get("command", ()), *container.get("args", ())]
+    words = command_line(container)
     text = " ".join([*words, *(entry.get("value", "") for entry in container["env"])])
     needed = [name for name in computed if name in always or name in text]
     if not needed:
         return
     if words and _SHELL.search(words[0]):
-        for key in ("command", "args"):
-            for index, word in enumerate(container.get(key, ())):
-                for name in needed:
-                    word = word.replace(f"$({name})", f"${{{name}}}")
-                container[key][index] = word
+        reference = re.compile(rf"\$\(({'|'.join(needed)})\)")
+        for key in container.keys() & {"command", "args"}:
+            container[key] = [reference.sub(r"${\1}", word) for word in container[key]]
     rest = json.dumps([container.get(key) for key in ("command", "args", "env")])
     unexpanded = [name for name in needed if f"$({name})" in rest]
     if unexpanded or not container.get("command"):

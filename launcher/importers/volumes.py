@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from launcher.kube.kinds import Obj
@@ -11,7 +10,11 @@ from launcher.kube.resources import parse_quantity
 from launcher.manifests.layout import Layout
 from launcher.manifests.manifest import Manifest, take_identity
 from launcher.manifests.source import Node
+from launcher.spec.pods import fits
 from launcher.spec.values import MAX_SPEC_BYTES
+
+_Field = tuple[str, Any] | None
+"""The name and value of the field that stands for a volume, if one can."""
 
 _MOUNT_KEYS = {"name", "mountPath", "readOnly", "subPath"}
 _SOURCE_KEYS = {
@@ -22,15 +25,7 @@ _SOURCE_KEYS = {
 }
 
 
-def take_volumes(
-    spec: Obj,
-    main: Obj,
-    layout: Layout,
-    manifest: Manifest,
-    *,
-    worker: bool,
-    fits: Callable[[str, Any], bool],
-) -> dict[str, Any]:
+def take_volumes(spec: Obj, main: Obj, layout: Layout, *, worker: bool) -> dict[str, Any]:
     """Move out of `spec` each volume that only `main` mounts, and that a field can describe."""
     fields: dict[str, Any] = {"volumes": [], "secrets": [], "files": {}}
     others = [c for c in (*spec["containers"], *spec.get("initContainers", ())) if c is not main]
@@ -47,9 +42,9 @@ def take_volumes(
             continue
         used: list[Node] = []
         found = (
-            _claim(volume, own, layout, manifest, names, used)
+            _claim(volume, own, layout, names, used)
             or _secret(volume, own, names)
-            or _files(volume, own, manifest, used)
+            or _files(volume, own, layout.manifest, used)
             or _shared_memory(volume, own, worker)
         )
         if found and fits(*found):
@@ -77,19 +72,14 @@ def _is_ordinary(volume: Obj, mounts: list[Obj]) -> bool:
 
 
 def _claim(
-    volume: Obj,
-    mounts: list[Obj],
-    layout: Layout,
-    manifest: Manifest,
-    names: set[str],
-    used: list[Node],
-) -> tuple[str, Any] | None:
+    volume: Obj, mounts: list[Obj], layout: Layout, names: set[str], used: list[Node]
+) -> _Field:
     source = volume.get("persistentVolumeClaim")
     # launcher names the volume for its claim, so that name must be free.
     if not source or ((claim := source["claimName"]) in names and claim != volume["name"]):
         return None
     creation = layout.volumes.get(claim, {})
-    if obj := manifest.find("PersistentVolumeClaim", claim):
+    if obj := layout.manifest.find("PersistentVolumeClaim", claim):
         spec = obj["spec"]
         size, modes = spec.at("resources", "requests", "storage"), spec["accessModes"].items()
         creation = {
@@ -110,7 +100,7 @@ def _claim(
     ]
 
 
-def _secret(volume: Obj, mounts: list[Obj], names: set[str]) -> tuple[str, Any] | None:
+def _secret(volume: Obj, mounts: list[Obj], names: set[str]) -> _Field:
     source = volume.get("secret", {})
     if not source or any("subPath" in mount for mount in mounts):
         return None
@@ -119,9 +109,7 @@ def _secret(volume: Obj, mounts: list[Obj], names: set[str]) -> tuple[str, Any] 
     return "secrets", [{"name": source["secretName"], "mount": m["mountPath"]} for m in mounts]
 
 
-def _files(
-    volume: Obj, mounts: list[Obj], manifest: Manifest, used: list[Node]
-) -> tuple[str, Any] | None:
+def _files(volume: Obj, mounts: list[Obj], manifest: Manifest, used: list[Node]) -> _Field:
     """A ConfigMap of the same file, so that the workload stands alone."""
     source = volume.get("configMap", {})
     config = manifest.find("ConfigMap", source["name"]) if source else None
@@ -147,7 +135,7 @@ def _files(
     return ("files", {path: node.peek() for path, node in files.items()}) if files else None
 
 
-def _shared_memory(volume: Obj, mounts: list[Obj], worker: bool) -> tuple[str, Any] | None:
+def _shared_memory(volume: Obj, mounts: list[Obj], worker: bool) -> _Field:
     size = dig(volume, "emptyDir", "sizeLimit")
     in_memory = dig(volume, "emptyDir", "medium") == "Memory"
     if in_memory and mounts == [{"name": volume["name"], "mountPath": "/dev/shm"}]:

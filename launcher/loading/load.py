@@ -10,7 +10,7 @@ from typing import Any
 from launcher.errors import InvalidInput
 from launcher.loading.overrides import Override
 from launcher.loading.pyfile import run_file
-from launcher.loading.spelling import FieldPath, as_fields
+from launcher.loading.spelling import FieldPath, as_value
 from launcher.loading.textfile import STDIN, FilePath, source_name
 from launcher.loading.yamlfile import Document, read_documents
 from launcher.spec.base import Problem
@@ -47,7 +47,7 @@ def from_documents(
     documents: list[Document], source: str, changes: Sequence[Override], name: str | None = None
 ) -> AnyWorkload:
     document = _pick(documents, source, name)
-    return _validated(as_fields(document), changes, document.where)
+    return _validated(as_value(document.root), changes, document.where)
 
 
 def _split(path: str) -> tuple[str, str | None]:
@@ -60,7 +60,7 @@ def _pick(documents: list[Document], source: str, name: str | None) -> Document:
         raise InvalidInput(f"{source}: it is empty. `launcher init` writes a starter workload.")
     for document in documents:
         _require_ours(document)
-    names = [str(as_fields(document).get("name")) for document in documents]
+    names = [str(as_value(document.root).get("name")) for document in documents]
     if name is None and len(documents) == 1:
         return documents[0]
     if name is not None and names.count(name) == 1:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from launcher.loading.yamlfile import Document, Node
+from launcher.loading.yamlfile import Node
 from launcher.spec.document import API_VERSION, KINDS
 
 ROLES = ("prefill", "decode", "frontend")
@@ -39,12 +39,7 @@ _CHOICES = (
 FieldPath = Sequence[str | int]
 
 
-def as_fields(document: Document) -> dict[str, Any]:
-    fields: dict[str, Any] = as_value(document.root, ())
-    return fields
-
-
-def as_value(node: Node, path: FieldPath) -> Any:
+def as_value(node: Node, path: FieldPath = ()) -> Any:
     """What `node` means as the value at `path` in a workload."""
     field = field_of(path)
     if field in _KUBERNETES_FIELDS:

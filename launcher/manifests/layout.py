@@ -10,6 +10,7 @@ from launcher.errors import Refused
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, ONE, parse_quantity, pod_requests
+from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
 from launcher.spec.template import CONTAINER
 
@@ -67,7 +68,7 @@ POD_FIELDS = {
 
 
 class After(NamedTuple):
-    """Pods that are not made, or do not start, until another part has got somewhere."""
+    """Pods that are not made, or do not start, until another part is scheduled or ready."""
 
     part: str
     state: Literal["scheduled", "ready"]
@@ -116,8 +117,8 @@ class Part:
     def affinity_terms(self) -> list[Obj]:
         return list(dig(self.template, "spec", "affinity", "podAffinity", REQUIRED, default=()))
 
-    def mark(self, key: str) -> str:
-        """A label or annotation."""
+    def meta(self, key: str) -> str:
+        """The pod's label or annotation of that name."""
         metadata = self.template["metadata"]
         return str(dig(metadata, "labels", key) or dig(metadata, "annotations", key, default=""))
 
@@ -186,6 +187,9 @@ class DerivedName(NamedTuple):
 
 @dataclass(eq=False)
 class Layout:
+    """One workload object of a manifest. The reader for its kind fills in the rest."""
+
+    manifest: Manifest
     top: Node
     training: bool
     groups: list[Group] = field(default_factory=list)
@@ -211,8 +215,16 @@ class Layout:
     def parts(self) -> list[Part]:
         return [part for group in self.groups for part in group.parts]
 
-    def limit_name(self, what: str, name: str, limit: int = 63) -> None:
-        self.names.append(DerivedName(what, name, len(name), limit, self.top["metadata"]["name"]))
+    def limit_name(self, what: str, name: str, limit: int = 63, node: Node | None = None) -> None:
+        node = node or self.top["metadata"]["name"]
+        self.names.append(DerivedName(what, name, len(name), limit, node))
+
+    def refuse(self, node: Node, shape: str, fix: str) -> None:
+        self.refusals.append(node.unmodelled(shape, fix))
+
+    def read_time_limit(self, spec: Node) -> None:
+        if seconds := spec["activeDeadlineSeconds"].count(0, most=10**11):
+            self.fields["time_limit"] = seconds
 
 
 def read_metadata(metadata: Node) -> Obj:

@@ -17,7 +17,7 @@ class Manifest:
     def __init__(self, file: str, documents: Iterable[tuple[Any, Callable[[Steps], int]]]) -> None:
         self.file = file
         self.sources = [
-            source for data, line_of in documents for source in _objects(file, data, line_of)
+            source for data, line_of in documents for source in _objects(file, data, line_of, ())
         ]
         if len(self.sources) > MAX_OBJECTS:
             raise InvalidInput(f"{file}: holds over {MAX_OBJECTS} objects; split it by workload.")
@@ -30,7 +30,8 @@ class Manifest:
         return [source.root for source in self.sources if source.data["kind"] == kind]
 
     def find(self, kind: str, name: str) -> Node | None:
-        return next((o for o in self.all(kind) if _name(o) == name), None)
+        named = (o for o in self.all(kind) if o.at("metadata", "name").object_name() == name)
+        return next(named, None)
 
     def domains(self) -> dict[str, Node]:
         """ComputeDomains by the name of the claim template that each makes."""
@@ -40,10 +41,6 @@ class Manifest:
         }
 
 
-def _name(obj: Node) -> str:
-    return obj.at("metadata", "name").object_name()
-
-
 def take_identity(obj: Node, *versions: str) -> None:
     if obj["apiVersion"].take().value not in versions:
         raise obj["apiVersion"].invalid(f"should be {' or '.join(versions)}")
@@ -51,18 +48,15 @@ def take_identity(obj: Node, *versions: str) -> None:
     obj.at("metadata", "name").take()
 
 
-def _objects(file: str, data: Any, line_of: Callable[[Steps], int]) -> Iterator[Source]:
+def _objects(file: str, data: Any, line_of: Callable[[Steps], int], at: Steps) -> Iterator[Source]:
+    source = Source(file, data, lambda path: line_of((*at, *path)))
     if not isinstance(data, dict) or not isinstance(data.get("kind"), str):
         raise InvalidInput(
-            f"{file}:{line_of(())}: this is not a Kubernetes object, as it has no `kind`. "
+            f"{file}:{line_of(at)}: this is not a Kubernetes object, as it has no `kind`. "
             "For a Helm chart or a kustomization, give the rendered output."
         )
     if data["kind"] != "List":
-        yield Source(file, data, line_of)
+        yield source
         return
-    for item in Source(file, data, line_of).root["items"].items():
-        yield from _objects(file, item.value, _within(line_of, item.path))
-
-
-def _within(line_of: Callable[[Steps], int], prefix: Steps) -> Callable[[Steps], int]:
-    return lambda path: line_of((*prefix, *path))
+    for item in source.root["items"].items():
+        yield from _objects(file, item.value, line_of, (*at, *item.path))

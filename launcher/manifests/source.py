@@ -1,6 +1,6 @@
-"""A manifest file, read through cursors that remember what was used.
+"""One object of a manifest, read through a `Node` that remembers which fields were used.
 
-Whatever no cursor took is reported as dropped, so a field that the readers have never heard of
+Whatever was not used is reported as dropped, so a field that the readers have never heard of
 cannot vanish.
 """
 
@@ -9,21 +9,20 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from launcher.errors import InvalidInput, Refused
-from launcher.findings import Evidence
-from launcher.kube.resources import parse_quantity
-from launcher.spec.values import MAX_DEPTH
+from launcher.findings import Evidence, Finding
+from launcher.spec.patches import mismatches
+from launcher.spec.values import MAX_DEPTH, SUBDOMAIN, storable
 from launcher.text import printable_line
 
 Steps = tuple[str | int, ...]
 
 _MAX_COUNT = 1_000_000
-MAX_ENTRIES = 2048
+_MAX_ENTRIES = 2048
 _MAX_ENTRIES_OF = dict.fromkeys(("containers", "initContainers", "resourceClaims"), 64)
-_BROKEN = re.compile("[\0\ud800-\udfff]")
-_WORDS = {dict: "a mapping", list: "a list", str: "text (put it in quotes)", bool: "true or false"}
 
 
 @dataclass(frozen=True)
@@ -103,10 +102,7 @@ class Node:
         return Node(self.source, (*self.path, key), self._typed(dict, {}).get(key))
 
     def at(self, *keys: str) -> Node:
-        node = self
-        for key in keys:
-            node = node[key]
-        return node
+        return reduce(Node.__getitem__, keys, self)
 
     def items(self) -> list[Node]:
         """The entries of a list."""
@@ -118,6 +114,7 @@ class Node:
         return {key: self[key] for key in self._typed(dict, {})}
 
     def take(self) -> Node:
+        """Count it as carried over into the workload."""
         self.source.taken.add(self.path)
         return self
 
@@ -140,7 +137,7 @@ class Node:
 
     def object_name(self) -> str:
         """The name by which other objects refer to this one."""
-        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", self.peek()):
+        if not re.fullmatch(SUBDOMAIN, self.peek()):
             raise self.invalid("should be a name of lower-case letters, digits, dashes and dots")
         return self.peek()
 
@@ -159,52 +156,40 @@ class Node:
         return self.take().number(default, least=least, most=most)
 
     def plain(self, shape: Any = None) -> Any:
-        """A copy without nulls, checked against `shape`: a type, `[item]` or `{key: shape}`.
+        """A copy without nulls, checked against a `shape` as `mismatches` takes it."""
+        copy = self._copy() if self.take() else None
+        if self and shape:
+            self._require(shape)
+        return copy
 
-        The key `*` stands for any other, and a key ending in `!` is required.
-        """
-        self.take()
-        return self._copy(shape) if self else None
-
-    def _copy(self, shape: Any) -> Any:
+    def _copy(self) -> Any:
         if len(self.path) > MAX_DEPTH:
             raise self.invalid(f"is nested more than {MAX_DEPTH} levels deep")
         self._require_storable()
-        if shape is parse_quantity:
-            try:
-                parse_quantity(str(self.value)[:80])
-            except ValueError:
-                raise self.invalid("should be a quantity such as 4, 500m or 64Gi") from None
-        elif shape is not None:
-            self._typed(shape if isinstance(shape, type) else type(shape), None)
         if isinstance(self.value, list):
-            inner = shape[0] if isinstance(shape, list) else None
             if empty := [item for item in self.items() if not item]:
                 raise empty[0].invalid("is empty; remove it or give it a value")
-            return [item._copy(inner) for item in self.items()]
+            return [item._copy() for item in self.items()]
         if isinstance(self.value, dict):
-            known = shape if isinstance(shape, dict) else {}
-            for key in known:
-                if key.endswith("!") and self[key[:-1]].value in (None, "", []):
-                    raise self[key[:-1]].invalid("is required")
-            return {
-                key: child._copy(known.get(key) or known.get(f"{key}!") or known.get("*"))
-                for key, child in self.entries().items()
-                if child
-            }
+            return {key: child._copy() for key, child in self.entries().items() if child}
         return self.value
 
     def _require_storable(self) -> None:
-        if any(isinstance(t, str) and _BROKEN.search(t) for t in (self.value, *self.path[-1:])):
-            raise self.invalid("holds a NUL or a broken character, which a pod cannot be given")
+        try:
+            storable("".join(t for t in (self.value, *self.path[-1:]) if isinstance(t, str)))
+        except ValueError as error:
+            raise self.invalid(str(error)) from None
+
+    def _require(self, shape: Any) -> None:
+        for path, problem in mismatches(self.value, shape, self.path):
+            raise Node(self.source, path, None).invalid(problem)
 
     def _typed(self, expected: type, default: Any) -> Any:
         if not self:
             return default
-        if not isinstance(self.value, expected):
-            raise self.invalid(f"should be {_WORDS.get(expected, 'a whole number')}")
+        self._require(expected)
         if isinstance(self.value, dict | list):
-            most = _MAX_ENTRIES_OF.get(str(self.path[-1]) if self.path else "", MAX_ENTRIES)
+            most = _MAX_ENTRIES_OF.get(str(self.path[-1]) if self.path else "", _MAX_ENTRIES)
             if len(self.value) > most:
                 raise self.invalid(f"has {len(self.value)} entries, over the limit of {most}")
         return self.value
@@ -215,6 +200,10 @@ class Node:
 
     def evidence(self, detail: str) -> Evidence:
         return Evidence(self.place, printable_line(detail))
+
+    def finding(self, code: str, cause: str, fix: str, *evidence: Evidence) -> Finding:
+        cause, fix = printable_line(cause), printable_line(fix)
+        return Finding(code, cause, fix, False, evidence, subjects=(self.source.ref,))
 
     def invalid(self, problem: str) -> InvalidInput:
         what = _dotted(self.path) or self.source.ref

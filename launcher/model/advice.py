@@ -1,4 +1,4 @@
-"""The ways out of a refusal. Each has itself been put through the rules."""
+"""Fixes to suggest for a refused layout. Each has itself passed the rules."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from dataclasses import replace
 from launcher.model.worker import Problem, Worker
 
 Judge = Callable[[Worker], list[Problem]]
+"""What is wrong with a layout."""
 
 _MOST_NODES = 256
 
 
-def ways_out(worker: Worker, judge: Judge, node_gpus: int, nodes: int) -> str:
+def suggest_fixes(worker: Worker, judge: Judge, node_gpus: int, nodes: int) -> str:
     """`nodes` is the most that one replica can have."""
     sentences = []
-    if flags := _mending(worker, judge):
+    if flags := _fixing_flags(worker, judge):
         sentences.append(f"Add `{' '.join(flags)}` to the args of {worker.role}.")
     most = min(nodes, _MOST_NODES) * node_gpus
     sizes = [*range(1, node_gpus), *range(node_gpus, most + 1, node_gpus)]
@@ -30,7 +31,7 @@ def ways_out(worker: Worker, judge: Judge, node_gpus: int, nodes: int) -> str:
     return " ".join(sentences) or f"No similar layout of up to {most} GPUs works."
 
 
-def _mending(worker: Worker, judge: Judge) -> list[str] | None:
+def _fixing_flags(worker: Worker, judge: Judge) -> list[str] | None:
     """The flags that leave nothing certain to fail; None if there are none."""
     flags: list[str] = []
     for _ in range(3):  # one flag can call for another
@@ -44,7 +45,7 @@ def _mending(worker: Worker, judge: Judge) -> list[str] | None:
 def _working(worker: Worker, sizes: list[int], judge: Judge, node_gpus: int) -> Iterator[str]:
     for gpus in sizes:
         for other in _resized(worker, gpus, node_gpus):
-            flags = _mending(other, judge)
+            flags = _fixing_flags(other, judge)
             # Redundant experts make nearly any size work, and are named for the size asked for.
             if flags is None or "redundant" in "".join(flags) or judge(other.given(flags)):
                 continue

@@ -23,7 +23,7 @@ def disagreements(prefill: Worker, decode: Worker) -> list[Problem]:
     if prefill.engine == decode.engine == "vllm":
         # These are the rules of one connector, which can be told to drop them.
         transfer = [
-            " ".join(f"{k} {v}" for k, v in side.flags.values.items() if "kv-transfer" in k)
+            " ".join(f"{k} {v}" for k, v in side.flags.items() if "kv-transfer" in k)
             for side in (prefill, decode)
         ]
         enforced = all("Nixl" in t and "enforce_handshake_compat" not in t for t in transfer)

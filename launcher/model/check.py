@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.model import source
-from launcher.model.advice import ways_out
+from launcher.model.advice import suggest_fixes
 from launcher.model.agreement import disagreements
 from launcher.model.command import engine_call
 from launcher.model.dimensions import Dimensions
@@ -33,30 +33,21 @@ _Outcome = Finding | str
 
 def check_model(state: RunState, cluster: ClusterInfo) -> tuple[str, ...]:
     """Notes on what may fail or was not checked. Raises Refused for what is certain to fail."""
-    policy = state.policy
-    if not policy.model_check:
+    if not state.policy.model_check:
         return ()
-
-    @cache
-    def read(model: str, revision: str) -> Dimensions | str:
-        try:
-            if policy.model_config_file:
-                return source.from_file(policy.model_config_file)
-            return source.from_hub(model, revision or None, offline=cluster.offline)
-        except source.Unreadable as reason:
-            return str(reason)
-
-    outcomes = list(dict.fromkeys(_outcomes(state, cluster, read)))
+    outcomes = list(dict.fromkeys(_outcomes(state, cluster)))
     if refusals := [outcome for outcome in outcomes if isinstance(outcome, Finding)]:
         raise Refused(findings=refusals)
     return tuple(printable_line(str(note)) for note in outcomes)
 
 
-def _outcomes(
-    state: RunState,
-    cluster: ClusterInfo,
-    read: Callable[[str, str], Dimensions | str],
-) -> Iterator[_Outcome]:
+def _outcomes(state: RunState, cluster: ClusterInfo) -> Iterator[_Outcome]:
+    @cache
+    def read(model: str, revision: str) -> Dimensions | str:
+        if file := state.policy.model_config_file:
+            return source.from_file(file)
+        return source.from_hub(model, revision or None, offline=cluster.offline)
+
     workers: dict[str, Worker] = {}
     for role, container in _containers(state):
         skipped = f"The model check was skipped for {role}:"
@@ -119,7 +110,7 @@ def _fit(
         node_gpus = role.gpus if role.pods > 1 and role.gpus else choices.node_gpus
         yield _refusal(
             f"{worker.role} cannot load {name} on {worker.gpus} GPUs: {_listed(certain)}.",
-            ways_out(worker, judge, node_gpus, max(choices.rack_size, role.pods)),
+            suggest_fixes(worker, judge, node_gpus, max(choices.rack_size, role.pods)),
         )
     elif problems:
         flags = " ".join(word for problem in problems for word in problem.flags)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from launcher.kube.kinds import Obj
+from launcher.spec.template import command_line
 
 _PROGRAMS = {
     ("-m", "dynamo.sglang"): "sglang",
@@ -37,7 +38,7 @@ def engine_call(container: Obj) -> Call | None:
     for entry in container.get("env", ()):
         if "value" in entry:
             env[entry["name"]] = _as_kubelet(entry["value"], env)
-    words = [_as_kubelet(w, env) for key in ("command", "args") for w in container.get(key, ())]
+    words = [_as_kubelet(w, env) for w in command_line(container)]
     commands = [words]
     for flag, script in pairwise(words):
         if re.fullmatch(r"-[a-z]*c", flag):

@@ -1,12 +1,13 @@
-"""An engine's flags as its own parser reads them: any spelling, and the last one wins."""
+"""The flags that the model check reads, under one name for every engine. The last one wins."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from launcher.render.engines.spelling import split_flags
 
 _COMMON = (
     "model model-path",
@@ -42,53 +43,42 @@ _BEYOND_THE_RULES = re.compile(
 _ADDRESSES = re.compile(r".*(addr|address|host|port|rank|nnodes|name)")
 
 
-@dataclass
-class Flags:
-    values: dict[str, str] = field(default_factory=dict)
+class Flags(dict[str, str]):
     """By first spelling, with no dashes in front. A switch's value is empty."""
-    doubt: str = ""
+
+    doubt = ""
     """A word that may change the layout in a way that cannot be seen from here."""
 
-    @classmethod
-    def parse(cls, engine: str, words: Sequence[str]) -> Flags:
+    def __init__(self, engine: str, words: Sequence[str]) -> None:
         names = {alias: row.split()[0] for row in _SPELLINGS[engine] for alias in row.split()}
-        flags, waiting = cls(), "model"  # `vllm serve MODEL`
-        for word in words:
-            if re.match(r"--?[a-zA-Z]", word):
-                given, equals, value = word.partition("=")
-                head, dot, key = given.removeprefix("--").partition(".")
-                head = head.replace("_", "-")
-                name = _full_name(head.removeprefix("no-"), names) + dot + key.replace("-", "_")
-                flags.values[name], waiting = value, "" if equals else name
-                if head.startswith("no-"):
-                    del flags.values[name]
-                    waiting = ""
-                if _BEYOND_THE_RULES.fullmatch(name):
-                    flags.doubt = given
-                continue
-            takes_value = waiting in names and not waiting.startswith("enable-")
-            if "$" in word and not (takes_value or _ADDRESSES.fullmatch(waiting)):
-                flags.doubt = word
-            if waiting:
-                flags.values[waiting], waiting = word, ""
-        return flags
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.values
+        for *_, (flag, *rest) in split_flags(engine, ["--model", *words]):  # `vllm serve MODEL`
+            given, equals, value = flag.partition("=")
+            head, dot, key = given.removeprefix("--").partition(".")
+            head = head.replace("_", "-")
+            name = _full_name(head.removeprefix("no-"), names) + dot + key.replace("-", "_")
+            self[name] = value
+            if head.startswith("no-"):
+                del self[name]
+            elif rest and not equals:
+                takes_value = name in names and not name.startswith("enable-")
+                self[name] = rest.pop(0) if takes_value or _ADDRESSES.fullmatch(name) else rest[0]
+            if _BEYOND_THE_RULES.fullmatch(name):
+                self.doubt = given
+            self.doubt = next((word for word in reversed(rest) if "$" in word), self.doubt)
 
     def text(self, name: str, default: str = "") -> str:
-        return self.values.get(name, default)
+        return self.get(name, default)
 
     def number(self, name: str, default: int) -> int:
         """Raises ValueError for what is not a plain count."""
-        return count(name, self.values.get(name, default), least=min(default, 1))
+        return count(name, self.get(name, default), least=min(default, 1))
 
     def option(self, name: str, key: str) -> Any:
         """One key of a flag that takes JSON, which can also be given as `--name.key`."""
-        if f"{name}.{key}" in self.values:
-            return self.values[f"{name}.{key}"]
+        if f"{name}.{key}" in self:
+            return self[f"{name}.{key}"]
         try:
-            return json.loads(self.values[name])[key]
+            return json.loads(self[name])[key]
         except (LookupError, TypeError, ValueError, RecursionError):
             return None
 

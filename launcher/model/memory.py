@@ -32,7 +32,7 @@ def memory_problems(worker: Worker, model: Dimensions, gpu: GpuMemory | None) ->
         return []
     # A checkpoint can be quantized without its config.json saying so, as ModelOpt's are.
     least = weights * (min(int(bits), model.bits) or 4) / 8
-    offloads = any("offload" in name for name in worker.flags.values)
+    offloads = any("offload" in name for name in worker.flags)
     certain = model.known and gpu.certain and worker.engine in _USABLE and not offloads
     text = (
         f"its weights take about {needed / 2**30:.0f} GiB of each GPU's {gpu.bytes / 2**30:.0f} "

@@ -112,4 +112,5 @@ def _sequence_parallel(worker: Worker) -> bool:
 
 
 def _shared_is_whole(worker: Worker) -> bool:
-    return worker.env.get("SGLANG_SHARED_EXPERT_TP1", "").lower() in ("1", "true", "yes", "y")
+    setting = worker.call.env.get("SGLANG_SHARED_EXPERT_TP1", "")
+    return setting.lower() in ("1", "true", "yes", "y")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from launcher.model.command import Call
@@ -15,7 +15,7 @@ class Problem(NamedTuple):
     """A clause."""
     certain: bool
     flags: tuple[str, ...] = ()
-    """The arguments that mend it, if any do."""
+    """The arguments that fix it, if any do."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,12 @@ class Worker:
     dp_attention: bool
     """The data-parallel ranks share every layer but attention."""
     redundant: int
-    env: Mapping[str, str] = field(default_factory=dict)
-    words: tuple[str, ...] = ()
+    call: Call
 
     @classmethod
     def of(cls, role: str, call: Call) -> Worker:
         """Raises ValueError where a size is not a plain number."""
-        flags = Flags.parse(call.engine, call.words)
+        flags = Flags(call.engine, call.words)
         tp, pp, dp, ep = (
             flags.number(f"{kind}-parallel-size", 1)
             for kind in ("tensor", "pipeline", "data", "expert")
@@ -56,9 +55,7 @@ class Worker:
                 tp //= dp
         elif joined := "enable-attention-dp" in flags:
             tp, dp = 1, tp
-        return cls(
-            role, call.engine, flags, tp, pp, dp, ep, joined, redundant, call.env, call.words
-        )
+        return cls(role, call.engine, flags, tp, pp, dp, ep, joined, redundant, call)
 
     @property
     def gpus(self) -> int:
@@ -84,9 +81,9 @@ class Worker:
 
     def given(self, more: Sequence[str]) -> Worker:
         """With these arguments too. They do not set `tp`, `pp` or `dp`."""
-        new = Worker.of(self.role, Call(self.engine, (*self.words, *more), self.env))
+        new = Worker.of(self.role, replace(self.call, words=(*self.call.words, *more)))
         ep = self.wide if new.all_to_all else self.ep
-        return replace(self, flags=new.flags, words=new.words, redundant=new.redundant, ep=ep)
+        return replace(self, flags=new.flags, call=new.call, redundant=new.redundant, ep=ep)
 
 
 class Uneven(ValueError):

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from importlib import resources
 
 from launcher.errors import InvalidInput
-from launcher.shipping.folder import Entry, Folder, largest, read_folder
+from launcher.shipping.folder import Entry, largest, read_folder
 from launcher.shipping.function import function_script
 from launcher.spec.document import to_document
 from launcher.spec.values import MAX_SPEC_BYTES
@@ -23,13 +23,10 @@ _SCRIPT = "launcher_function.py"
 
 def ship(workload: AnyWorkload) -> AnyWorkload:
     """The workload as it can be stored. The same code always gives the same result."""
-    entries: dict[str, Entry] = {}
+    shipped, entries = workload, {}
     if isinstance(workload, Training) and _has_code(workload):
-        folder = None if workload.workdir is None else read_folder(workload.workdir)
-        entries = _entries(workload, folder)
-        shipped: AnyWorkload = _started_by_us(workload, entries)
-    else:
-        shipped = workload
+        entries = _entries(workload)
+        shipped = _with_start_script(workload, entries)
     if (size := len(json.dumps(to_document(shipped)))) > MAX_SPEC_BYTES:
         raise _too_large(size, workload, entries)
     return shipped
@@ -39,7 +36,8 @@ def _has_code(job: Training) -> bool:
     return bool(job.function or job.packages) or job.workdir is not None
 
 
-def _entries(job: Training, folder: Folder | None) -> dict[str, Entry]:
+def _entries(job: Training) -> dict[str, Entry]:
+    folder = None if job.workdir is None else read_folder(job.workdir)
     entries = dict(folder.entries) if folder else {}
     if job.function:
         arguments = job.args if isinstance(job.args, dict) else {}
@@ -53,7 +51,7 @@ def _entries(job: Training, folder: Folder | None) -> dict[str, Entry]:
     return entries
 
 
-def _started_by_us(job: Training, entries: Mapping[str, Entry]) -> Training:
+def _with_start_script(job: Training, entries: Mapping[str, Entry]) -> Training:
     steps = {
         "enter": job.workdir is not None,
         "packages": job.packages,

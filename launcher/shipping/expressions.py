@@ -101,11 +101,8 @@ def _recipe(value: Any) -> tuple[Any, Iterable[Any], dict[str, Any]]:
     if kind is Call:
         return value.function, (value.argument,), {}
     if dataclasses.is_dataclass(value):
-        return (
-            kind,
-            (),
-            {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init},
-        )
+        given = [field.name for field in dataclasses.fields(value) if field.init]
+        return kind, (), {name: getattr(value, name) for name in given}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return kind, value, {}
     if kind in (argparse.Namespace, SimpleNamespace):

@@ -12,7 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec, Pattern
 
 from launcher.errors import InvalidInput
-from launcher.loading.textfile import decode, read_bytes
+from launcher.loading.textfile import read_text
 from launcher.text import printable_line
 
 MAX_FILES = 10_000
@@ -120,9 +120,7 @@ def _inherited_rules(root: Path) -> _Rules:
 
 def _read_rules(folder: Path, name: str) -> _Rules:
     path = folder / name
-    if not os.path.isfile(path):
-        return []
-    return _parse_rules(folder, decode(read_bytes(path), printable_line(str(path))).split("\n"))
+    return _parse_rules(folder, read_text(path).split("\n")) if os.path.isfile(path) else []
 
 
 def _parse_rules(folder: Path, lines: Sequence[str]) -> _Rules:

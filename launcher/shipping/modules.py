@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,8 +56,9 @@ def public_name(value: Any) -> tuple[str, str] | None:
         for owner in (value, type(value), type(getattr(value, "__self__", None))):
             parts = str(getattr(owner, "__module__", "")).split(".")
             for module in (".".join(parts[: end + 1]) for end in range(len(parts))):
-                if _attribute(sys.modules.get(module), name) is value:
-                    return module, name
+                with contextlib.suppress(AttributeError):
+                    if attrgetter(name)(sys.modules.get(module)) is value:
+                        return module, name
     return None
 
 
@@ -77,14 +79,6 @@ def _own_names(value: Any) -> Iterator[str]:
     home = sys.modules.get(type(value).__module__)
     if home and home.__name__ not in ("builtins", "__main__", MODULE_NAME):
         yield from (name for name, member in list(vars(home).items()) if member is value)
-
-
-def _attribute(holder: Any, dotted: str) -> Any:
-    with contextlib.suppress(AttributeError):
-        for name in dotted.split("."):
-            holder = getattr(holder, name)
-        return holder
-    return None
 
 
 def _is_installed(path: Path) -> bool:

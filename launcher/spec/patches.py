@@ -4,20 +4,24 @@ the API server judges the rest in a dry run."""
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
 from launcher.kube import labels
 from launcher.kube.resources import parse_quantity
+from launcher.spec.base import Problem
 from launcher.spec.values import MAX_DEPTH, storable
 
+_REQUIRED = "is required"
+_WORDS = {dict: "a mapping", list: "a list", str: "text (put it in quotes)", bool: "true or false"}
 _AMOUNTS = {"*": parse_quantity}
 _CONTAINER = {
-    "name": str,
+    "name!": str,
     "command": [str],
     "args": [str],
-    "env": [{"name": str, "value": str}],
+    "env": [{"name!": str, "value": str}],
     "envFrom": [dict],
     "volumeMounts": [dict],
     "ports": [dict],
@@ -33,7 +37,7 @@ _POD = {
         "tolerations": [dict],
         "volumes": [dict],
         "resourceClaims": [dict],
-        "schedulingGates": [{"name": str}],
+        "schedulingGates": [{"name!": str}],
         "imagePullSecrets": [dict],
         "overhead": _AMOUNTS,
         "resources": {"requests": _AMOUNTS},
@@ -69,28 +73,39 @@ def _plain_json(value: Any, depth: int = 0) -> Any:
     raise ValueError(f"holds a {type(value).__name__}; use only dicts, lists, text and numbers")
 
 
-def _check_shape(value: Any, shape: Any, path: str) -> None:
+def mismatches(value: Any, shape: Any, path: tuple[str | int, ...] = ()) -> Iterator[Problem]:
+    """Where `value` departs from `shape`: a type, `parse_quantity`, `[item]` or `{key: shape}`.
+
+    The key `*` stands for any other, and a key ending in `!` is required.
+    """
     expected: Any = shape if isinstance(shape, type) else type(shape)
     if shape is parse_quantity:
-        parse_quantity(str(value)[:80])
+        try:
+            parse_quantity(str(value)[:80])
+        except ValueError:
+            yield Problem(path, "should be a quantity such as 4, 500m or 64Gi")
     elif not isinstance(value, expected):
-        words: dict[Any, str] = {dict: "a mapping", list: "a list", str: "text (put it in quotes)"}
-        raise ValueError(f"{path.lstrip('.')} should be {words[expected]}")
+        yield Problem(path, f"should be {_WORDS.get(expected, 'a whole number')}")
     elif isinstance(shape, list):
         for index, item in enumerate(value):
-            _check_shape(item, shape[0], f"{path}.{index}")
+            yield from mismatches(item, shape[0], (*path, index))
     elif isinstance(shape, dict):
-        if "name" in shape and not value.get("name"):
-            raise ValueError(f"{path.lstrip('.')} needs a name (the pod's own container is `main`)")
+        for key in shape:
+            if key.endswith("!") and value.get(key[:-1]) in (None, "", []):
+                yield Problem((*path, key[:-1]), _REQUIRED)
         for key, item in value.items():
-            if item is not None and (inner := shape.get(key, shape.get("*"))):
-                _check_shape(item, inner, f"{path}.{key}")
+            inner = shape.get(key) or shape.get(f"{key}!") or shape.get("*")
+            if inner and item is not None:
+                yield from mismatches(item, inner, (*path, key))
 
 
 def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
     if unknown := sorted(patch.keys() - _POD.keys()):
         raise ValueError(f"takes only `metadata` and `spec`; put {unknown[0]!r} under one of them")
-    _check_shape(patch, _POD, "")
+    for path, message in mismatches(patch, _POD):
+        if message == _REQUIRED:
+            path, message = path[:-1], "needs a name (the pod's own container is `main`)"
+        raise ValueError(f"{'.'.join(map(str, path))} {message}")
     spec, metadata = patch.get("spec", {}), patch.get("metadata", {})
     if spec is None or metadata is None or spec.get("containers", ()) is None:
         raise ValueError("cannot remove the pod's metadata, spec or containers")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from launcher.kube.objects import merge
 from launcher.kube.resources import GPU
@@ -134,3 +134,12 @@ class PodSettings(Model):
             else:
                 combined[name] = shared + own if isinstance(shared, list) else own
         return PodSettings.model_construct(**combined)
+
+
+def fits(name: str, value: Any) -> bool:
+    """Whether that field of `PodSettings` takes this value."""
+    try:
+        PodSettings.model_validate({name: value})
+    except ValidationError:
+        return False
+    return True

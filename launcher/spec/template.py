@@ -33,6 +33,10 @@ def main_container(template: Obj) -> Obj:
     return next((c for c in containers if c["name"] == CONTAINER), containers[0])
 
 
+def command_line(container: Obj) -> list[str]:
+    return [*container.get("command", ()), *container.get("args", ())]
+
+
 def pod_template(settings: PodSettings, gpus: int, *, files_from: str, shm: bool) -> Obj:
     """`files_from` names the ConfigMap that holds `settings.files`."""
     secrets = [secret for secret in settings.secrets if isinstance(secret, Secret)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -25,7 +25,7 @@ MAX_DEPTH = 32
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d{1,12}(?:\.\d{1,9})?)\s*(ms|s|m|h|d)\s*"
 _LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
+SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
 
 
 def parse_duration(value: Any) -> float:
@@ -73,13 +73,14 @@ def _quantity(text: str) -> str:
     return text
 
 
-def _matching(pattern: str, rule: str) -> Callable[[str], str]:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text[:80]!r} is not allowed: {rule}")
-        return text
+def _require_match(pattern: str, rule: str, text: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise ValueError(f"{text[:80]!r} is not allowed: {rule}")
+    return text
 
-    return check
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    return AfterValidator(lambda text: _require_match(pattern, rule, text))
 
 
 def _not_ours(key: str) -> str:
@@ -103,55 +104,37 @@ Deadline = Annotated[Duration, AfterValidator(_not_zero)]
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(storable), _SCALAR]
 LocalPath = Annotated[Text, BeforeValidator(_from_path)]
 Quantity = Annotated[Text, AfterValidator(_quantity)]
-Image = Annotated[str, AfterValidator(_matching(r"[!-~]{1,512}", "an image name has no spaces"))]
+Image = Annotated[str, _matching(r"[!-~]{1,512}", "an image name has no spaces")]
 
-check_run_name = _matching(
-    rf"[a-z](?:[-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9])?",
-    f"use at most {MAX_NAME} lower-case letters, digits and dashes, starting with a letter",
+_NAME_RULE = "use at most {} lower-case letters, digits and dashes, starting with a letter"
+check_run_name = partial(
+    _require_match, rf"[a-z](?:[-a-z0-9]{{0,{MAX_NAME - 2}}}[a-z0-9])?", _NAME_RULE.format(MAX_NAME)
 )
 RunName = Annotated[str, AfterValidator(check_run_name)]
 NamePrefix = Annotated[
-    str,
-    AfterValidator(
-        _matching(
-            rf"[a-z][-a-z0-9]{{0,{MAX_PREFIX - 1}}}",
-            f"use at most {MAX_PREFIX} lower-case letters, digits and dashes, "
-            "starting with a letter",
-        )
-    ),
+    str, _matching(rf"[a-z][-a-z0-9]{{0,{MAX_PREFIX - 1}}}", _NAME_RULE.format(MAX_PREFIX))
 ]
 ObjectName = Annotated[
-    Text, AfterValidator(_matching(_SUBDOMAIN, "use lower-case letters, digits, dashes and dots"))
+    Text, _matching(SUBDOMAIN, "use lower-case letters, digits, dashes and dots")
 ]
 LabelKey = Annotated[
-    str,
-    AfterValidator(
-        _matching(f"(?:{_SUBDOMAIN}/)?{_LABEL_NAME}", "a key looks like team or example.com/team")
-    ),
+    str, _matching(f"(?:{SUBDOMAIN}/)?{_LABEL_NAME}", "a key looks like team or example.com/team")
 ]
 OwnKey = Annotated[LabelKey, AfterValidator(_not_ours)]
 LabelValue = Annotated[
     Text,
-    AfterValidator(
-        _matching(
-            f"(?:{_LABEL_NAME})?",
-            "a label value has at most 63 letters, digits, dashes, dots and underscores; "
-            "put other text in an annotation",
-        )
+    _matching(
+        f"(?:{_LABEL_NAME})?",
+        "a label value has at most 63 letters, digits, dashes, dots and underscores; "
+        "put other text in an annotation",
     ),
 ]
 EnvName = Annotated[
     str,
-    AfterValidator(
-        _matching(r"[-._A-Za-z][-._A-Za-z0-9]*", "use letters, digits and underscores in env names")
-    ),
+    _matching(r"[-._A-Za-z][-._A-Za-z0-9]*", "use letters, digits and underscores in env names"),
 ]
 SubPath = Annotated[
     Text,
-    AfterValidator(
-        _matching(r"(?!/)(?!(?:.*/)?\.\.(?:/|$)).*", "give a path inside the volume, such as a/b")
-    ),
+    _matching(r"(?!/)(?!(?:.*/)?\.\.(?:/|$)).*", "give a path inside the volume, such as a/b"),
 ]
-Path = Annotated[
-    Text, AfterValidator(_matching(r"(?:/(?!\.\.?(?:/|$))[^/:]+)+/?", "give an absolute path"))
-]
+Path = Annotated[Text, _matching(r"(?:/(?!\.\.?(?:/|$))[^/:]+)+/?", "give an absolute path")]

@@ -20,18 +20,16 @@ from launcher.manifests.layout import (
     read_metadata,
     role_named,
 )
-from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
-from launcher.spec.template import CONTAINER
+from launcher.spec.template import CONTAINER, command_line
 
 _ENGINES = ("sglang", "vllm", "trtllm")
 _FRONTEND = ["python3", "-m", "dynamo.frontend"]
 
 
-def read(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=False)
-    spec = top["spec"]
-    alpha = top["apiVersion"].text().endswith("alpha1")
+def read(layout: Layout) -> None:
+    spec = layout.top["spec"]
+    alpha = layout.top["apiVersion"].text().endswith("alpha1")
     listed = spec["services" if alpha else "components"]
     components = listed.entries() if alpha else {c["name"].name(): c for c in listed.items()}
     if not 0 < len(components) == len(listed.value) <= MAX_COMPONENTS:
@@ -43,7 +41,10 @@ def read(top: Node, manifest: Manifest) -> Layout:
     )
     if priority := spec["priorityClassName"].text():
         shared["spec"]["priorityClassName"] = priority
-    grove = top.at("metadata", "annotations", "nvidia.com/enable-grove").peek().lower() != "false"
+    grove = (
+        layout.top.at("metadata", "annotations", "nvidia.com/enable-grove").peek().lower()
+        != "false"
+    )
     for name, component in components.items():
         part = (_alpha_part if alpha else _beta_part)(name, component, shared)
         layout.groups.append(_group(layout, part, component, grove))
@@ -63,7 +64,6 @@ def read(top: Node, manifest: Manifest) -> Layout:
         else:
             layout.notes.append(f"The volume claim {name} must exist before you submit.")
     _engine(layout, spec["backendFramework"])
-    return layout
 
 
 def _group(layout: Layout, part: Part, component: Node, grove: bool) -> Group:
@@ -93,41 +93,36 @@ def _group(layout: Layout, part: Part, component: Node, grove: bool) -> Group:
         # The operator's default commands, which `args` alone would follow.
         script = role != "frontend" or " " in args[0].strip()
         main["command"] = ["/bin/sh", "-c"] if script else ["python3"]
-    if role == "frontend" and _words(part) == _FRONTEND:
+    if role == "frontend" and command_line(part.main) == _FRONTEND:
         main.pop("command", None)
         main.pop("args", None)
     return group
 
 
-def _words(part: Part) -> list[str]:
-    return [*part.main.get("command", ()), *part.main.get("args", ())]
-
-
 def _role_in_flags(part: Part) -> str | None:
     flag = r"--is-(prefill|decode)-worker|--disaggregation-mode[ =](prefill|decode)\b"
-    found = re.search(flag, " ".join(_words(part)))
+    found = re.search(flag, " ".join(command_line(part.main)))
     return found and (found[1] or found[2])
 
 
 def _engine(layout: Layout, declared: Node) -> None:
     workers = [group for group in layout.groups if group.role not in ("frontend", "planner")]
-    commands = " ".join(word for group in workers for word in _words(group.parts[0]))
+    commands = " ".join(word for group in workers for word in command_line(group.parts[0].main))
     engines = {name for name in _ENGINES if f"dynamo.{name}" in commands}
     if declared.text():
         engines.add(declared.text())
     if len(engines) != 1 or not engines <= set(_ENGINES):
-        layout.refusals.append(
-            declared.unmodelled(
-                "workers that do not run one known engine",
-                f"Set spec.backendFramework to the one they run: {', '.join(_ENGINES)}.",
-            )
+        layout.refuse(
+            declared,
+            "workers that do not run one known engine",
+            f"Set spec.backendFramework to the one they run: {', '.join(_ENGINES)}.",
         )
         return
     layout.fields["engine"] = engine = engines.pop()
     if all(group.role != "frontend" for group in layout.groups):
         layout.fields["frontend"] = False
     for group in workers:
-        if not _words(group.parts[0]):
+        if not command_line(group.parts[0].main):
             raise group.node.invalid("has no command; give its main container one")
     if any(group.pods > 1 for group in workers):
         if engine == "trtllm":

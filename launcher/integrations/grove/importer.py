@@ -18,7 +18,6 @@ from launcher.manifests.layout import (
     reference,
     role_named,
 )
-from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
 
 _POD_CLIQUE_LIMIT = 57
@@ -27,14 +26,13 @@ _LEADER = re.compile("leader|ldr|master|head")
 _WORKER = re.compile("worker|wkr|follower")
 
 
-def read(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=False)
-    template = top.at("spec", "template")
+def read(layout: Layout) -> None:
+    template = layout.top.at("spec", "template")
     cliques = _cliques(template["cliques"])
     parts = {name: _part(name, clique, template) for name, clique in cliques.items()}
     _order(template, cliques, parts)
 
-    sets = top.at("spec", "replicas").count(0)
+    sets = layout.top.at("spec", "replicas").count(0)
     if sets == 0:
         layout.notes.append("spec.replicas is 0, so Grove would start nothing. It was read as 1.")
     elif sets > 1:
@@ -54,7 +52,7 @@ def read(top: Node, manifest: Manifest) -> Layout:
         least = min(config["minAvailable"].count(1), replicas)
         group = Group(name, config, members, replicas * sets, min_available=least)
         group.scaled = (replicas - least) * sets
-        _add(layout, group, cliques, sets, scaling_group=name, highest=max(replicas - 1, 0))
+        _add(layout, group, cliques, sets, scaling_group=name)
     for members in _instances(list(standalone.values())):
         clique = cliques[members[0].name]
         group = Group(members[0].name, clique, members, sets)
@@ -64,7 +62,6 @@ def read(top: Node, manifest: Manifest) -> Layout:
             group.replicas *= pods
             group.min_available = min(clique.at("spec", "minAvailable").count(pods), pods)
         _add(layout, group, cliques, sets)
-    return layout
 
 
 def limit_names(layout: Layout, group: str, clique: str, node: Node) -> None:
@@ -139,13 +136,9 @@ def _instances(parts: list[Part]) -> list[list[Part]]:
 
 
 def _add(
-    layout: Layout,
-    group: Group,
-    cliques: dict[str, Node],
-    sets: int,
-    scaling_group: str = "",
-    highest: int = 0,
+    layout: Layout, group: Group, cliques: dict[str, Node], sets: int, scaling_group: str = ""
 ) -> None:
+    highest = max(group.replicas // sets - 1, 0)
     template = layout.top.at("spec", "template")
     group.parts.sort(key=lambda part: (part.pods > 1, not _LEADER.search(part.name)))
     names = [group.name, *(part.name for part in group.parts)]
@@ -157,24 +150,21 @@ def _add(
         group.node["name"].drop("pods are named for their role and rank")
     layout.groups.append(group)
 
-    minimums = []
+    total, short = 0, []
     for part in group.parts:
         clique = cliques[part.name]
         limit_names(layout, scaling_group, part.name, clique["name"])
         middle = f"{scaling_group}-{highest}-" if scaling_group else ""
         name = f"{layout.name}-{sets - 1}-{middle}{part.name}"
-        layout.names.append(
-            DerivedName("PodClique name", name, len(name), _POD_CLIQUE_LIMIT, clique["name"])
-        )
+        layout.limit_name("PodClique name", name, _POD_CLIQUE_LIMIT, clique["name"])
         group.variables[part.name] = _variables(layout.name, group, part, bool(scaling_group))
         least = clique.at("spec", "minAvailable")
-        minimums.append((min(least.count(part.pods), part.pods), part, least))
+        total += min(least.count(part.pods), part.pods)
         if least.number(part.pods) < part.pods:
             least.drop("a replica starts whole or not at all")
-    if short := [(part, node) for count, part, node in minimums if count < part.pods]:
-        setting = f"minAvailable of clique {short[0][0].name}"
-        total = sum(count for count, _, _ in minimums)
-        layout.gangs.append(Gang(total, group.parts, setting, short[0][1]))
+            short.append((f"minAvailable of clique {part.name}", least))
+    if short:
+        layout.gangs.append(Gang(total, group.parts, *short[0]))
 
 
 def _variables(name: str, group: Group, part: Part, scaling: bool) -> Variables:

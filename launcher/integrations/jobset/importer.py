@@ -9,31 +9,25 @@ from itertools import pairwise
 from launcher.integrations.jobset.kinds import JOB_SET_EXCLUSIVE
 from launcher.kube.labels import JOB_INDEX
 from launcher.manifests.layout import After, Group, Layout, Part, Variables, read_part
-from launcher.manifests.manifest import Manifest
 from launcher.manifests.source import Node
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _INDEX = "JOB_COMPLETION_INDEX"
 _DNS_SUFFIX = r"(?:\.[-a-z0-9]{1,63}\.svc(?:\.cluster\.local)?)?(?![-\w]|\.\w)"
 _MAX_JOBS = 256
-MAX_SECONDS = 10**11
 
 
-def read_job(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=True)
-    group = _job(layout, "job", top["spec"], 1, indexed=False)
+def read_job(layout: Layout) -> None:
+    group = _job(layout, "job", layout.top["spec"], 1, indexed=False)
     part = group.parts[0]
     subdomain = part.template["spec"].get("subdomain", "")
     group.variables[part.name] = _variables(group, layout.name, subdomain)
     layout.limit_name("pod host name", f"{layout.name}-{group.pods - 1}")
-    return layout
 
 
-def read_job_set(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=True)
-    read_jobs(layout, top["spec"], top["metadata"])
+def read_job_set(layout: Layout) -> None:
+    read_jobs(layout, layout.top["spec"], layout.top["metadata"])
     finish_jobs(layout)
-    return layout
 
 
 def read_jobs(layout: Layout, spec: Node, metadata: Node) -> None:
@@ -74,11 +68,10 @@ def read_jobs(layout: Layout, spec: Node, metadata: Node) -> None:
         )
     if len(layout.groups) > 1:
         names = ", ".join(group.name for group in layout.groups[:8])
-        layout.refusals.append(
-            jobs.unmodelled(
-                f"several replicated jobs ({names})",
-                "A training job is one set of equal pods; import a file with just that job.",
-            )
+        layout.refuse(
+            jobs,
+            f"several replicated jobs ({names})",
+            "A training job is one set of equal pods; import a file with just that job.",
         )
 
 
@@ -107,23 +100,20 @@ def _job(layout: Layout, name: str, spec: Node, replicas: int, indexed: bool) ->
 
     mode = spec["completionMode"]
     if not (mode.text() == "Indexed" if mode else indexed):
-        layout.refusals.append(
-            mode.unmodelled(
-                "pods with no rank (it is not an Indexed Job)",
-                "If they work together, set `completionMode: Indexed`.",
-            )
+        layout.refuse(
+            mode,
+            "pods with no rank (it is not an Indexed Job)",
+            "If they work together, set `completionMode: Indexed`.",
         )
     if (completions := spec["completions"].count(pods)) != pods:
-        layout.refusals.append(
-            spec["completions"].unmodelled(
-                f"{completions} completions run {pods} at a time",
-                "All the pods of a training job run at once; make the two equal.",
-            )
+        layout.refuse(
+            spec["completions"],
+            f"{completions} completions run {pods} at a time",
+            "All the pods of a training job run at once; make the two equal.",
         )
     if spec["backoffLimit"].count(0, most=2**31):
         spec["backoffLimit"].drop("the job fails as a whole when a pod does; see `restarts`")
-    if seconds := spec["activeDeadlineSeconds"].count(0, most=MAX_SECONDS):
-        layout.fields["time_limit"] = seconds
+    layout.read_time_limit(spec)
     return group
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from launcher.integrations.lws.kinds import LWS_EXCLUSIVE, LWS_WORKER_INDEX
 from launcher.manifests.layout import After, Gang, Group, Layout, Variables, read_part, role_named
-from launcher.manifests.manifest import Manifest
-from launcher.manifests.source import Node
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 # A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label.
@@ -25,18 +23,15 @@ _VARIABLES = Variables(
 )
 
 
-def read(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=False)
-    spec = top["spec"]
+def read(layout: Layout) -> None:
+    spec = layout.top["spec"]
     templates = spec["leaderWorkerTemplate"]
     size, replicas = templates["size"].count(1, least=1), spec["replicas"].count(1)
 
     worker, leader = templates["workerTemplate"], templates["leaderTemplate"]
     others = read_part("worker", size - 1, worker["metadata"], worker["spec"])
-    if leader:
-        first = read_part("leader", 1, leader["metadata"], leader["spec"])
-    else:
-        first = read_part("leader", 1, worker["metadata"], worker["spec"])
+    template = leader or worker
+    first = read_part("leader", 1, template["metadata"], template["spec"])
     if leader and size == 1:
         worker.drop("a group of one pod has no workers")
     parts = [first, others] if size > 1 else [first]
@@ -53,18 +48,15 @@ def read(top: Node, manifest: Manifest) -> Layout:
     elif first.template["spec"].get("schedulerName") == "volcano":
         setting = "the minimum that LWS gives Volcano"
         layout.gangs.append(Gang(size, parts, setting, templates["size"]))
-    exclusive = top.at("metadata", "annotations", LWS_EXCLUSIVE)
+    exclusive = layout.top.at("metadata", "annotations", LWS_EXCLUSIVE)
     if key := exclusive.text():
         group.together = key
         layout.fields |= {"topology_key": key, "exclusive": "everyone"}
         others.created_after.append(After("leader", "scheduled", "exclusive-topology", exclusive))
     templates["restartPolicy"].drop("a replica always restarts as a whole")
-    if templates["volumeClaimTemplates"].items():
-        layout.refusals.append(
-            templates["volumeClaimTemplates"].unmodelled(
-                "a volume claim for each pod", "Use an `ephemeral` volume or one shared claim."
-            )
+    if (claims := templates["volumeClaimTemplates"]).items():
+        layout.refuse(
+            claims, "a volume claim for each pod", "Use an `ephemeral` volume or one shared claim."
         )
     longest = f"{layout.name}-{max(replicas - 1, 0)}" if size > 1 else layout.name
     layout.limit_name("StatefulSet name", longest, _STATEFUL_SET_LIMIT)
-    return layout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from launcher.integrations.jobset.importer import MAX_SECONDS, finish_jobs, read_jobs
+from launcher.integrations.jobset.importer import finish_jobs, read_jobs
 from launcher.integrations.trainer.kinds import TRAINING_RUNTIME
 from launcher.kube.objects import merge
 from launcher.manifests.layout import (
@@ -20,7 +20,7 @@ from launcher.manifests.layout import (
     read_metadata,
     read_part,
 )
-from launcher.manifests.manifest import Manifest, take_identity
+from launcher.manifests.manifest import take_identity
 from launcher.manifests.source import Node
 
 _TRAINER = "node"
@@ -31,12 +31,11 @@ _STOCK_RUNTIMES = {**{name: name for name in _OTHER_FRAMEWORKS}, "deepspeed": "m
 _USE_TORCHRUN = "A training job runs one command on every node, as torchrun does."
 
 
-def read_train_job(top: Node, manifest: Manifest) -> Layout:
-    layout = Layout(top, training=True)
-    spec, trainer = top["spec"], top.at("spec", "trainer")
+def read_train_job(layout: Layout) -> None:
+    spec, trainer = layout.top["spec"], layout.top.at("spec", "trainer")
     wanted = spec["runtimeRef"]
     name = wanted["name"].name()
-    runtime = manifest.find(wanted["kind"].peek() or "ClusterTrainingRuntime", name)
+    runtime = layout.manifest.find(wanted["kind"].peek() or "ClusterTrainingRuntime", name)
     if runtime:
         wanted["kind"].take()
         if wanted["apiGroup"].peek() == TRAINING_RUNTIME.group:
@@ -50,12 +49,10 @@ def read_train_job(top: Node, manifest: Manifest) -> Layout:
         wanted.drop(f"runtime {name} is not in the file; add it to keep its pod settings")
         layout.image_hint = f"It is in the runtime {name}: add that to the file, or pass --image"
     if framework:
-        shape = f"the {framework} runtime {name}"
-        layout.refusals.append(wanted.unmodelled(shape, _USE_TORCHRUN))
+        layout.refuse(wanted, f"the {framework} runtime {name}", _USE_TORCHRUN)
 
     group = next(group for group in layout.groups if part in group.parts)
-    nodes = trainer["numNodes"].count(group.pods, least=1)
-    group.parts[0].pods = nodes
+    group.parts[0].pods = trainer["numNodes"].count(group.pods, least=1)
     group.node = trainer["numNodes"] or group.node
     _apply_trainer(part, trainer)
     _processes(part, trainer["numProcPerNode"])
@@ -66,9 +63,7 @@ def read_train_job(top: Node, manifest: Manifest) -> Layout:
         layout.gangs.append(
             Gang(everyone, layout.parts, "the minimum of podGroupPolicy", policy, per_replica=False)
         )
-    if seconds := spec["activeDeadlineSeconds"].count(0, most=MAX_SECONDS):
-        layout.fields["time_limit"] = seconds
-    return layout
+    layout.read_time_limit(spec)
 
 
 def _from_runtime(layout: Layout, runtime: Node) -> tuple[Part, str | None]:
@@ -78,8 +73,7 @@ def _from_runtime(layout: Layout, runtime: Node) -> tuple[Part, str | None]:
     group = next((group for group in layout.groups if group.name == _TRAINER), layout.groups[-1])
     if layout.top.at("spec", "trainer", "numNodes"):
         policy["numNodes"].drop("the TrainJob overrides it")
-    nodes = policy["numNodes"].count(group.pods, least=1)
-    group.parts[0].pods = nodes
+    group.parts[0].pods = policy["numNodes"].count(group.pods, least=1)
     group.variables[group.name].implied = {}  # torchrun reads PET_*, which launcher sets too
     for scheduler in ("volcano", "coscheduling"):
         if options := spec.at("podGroupPolicy", scheduler):
@@ -136,9 +130,9 @@ def _processes(part: Part, node: Node) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def read_pytorch_job(top: Node, manifest: Manifest) -> Layout:
-    spec = top["spec"]
-    layout = _replica_specs(top, spec["pytorchReplicaSpecs"], "Master")
+def read_pytorch_job(layout: Layout) -> None:
+    spec = layout.top["spec"]
+    _replica_specs(layout, spec["pytorchReplicaSpecs"], "Master")
     group = layout.groups[0]
     processes = max(_processes(part, spec["nprocPerNode"]) for part in group.parts)
     variables = Variables(hosts=re.escape(layout.name) + r"-(?:master|worker)-\d")
@@ -157,23 +151,20 @@ def read_pytorch_job(top: Node, manifest: Manifest) -> Layout:
     if spec["elasticPolicy"]:
         spec["elasticPolicy"].drop(f"the job runs at a fixed size of {group.pods}")
         layout.gangs = [gang._replace(elastic=True) for gang in layout.gangs]
-    return layout
 
 
-def read_mpi_job(top: Node, manifest: Manifest) -> Layout:
-    layout = _replica_specs(top, top.at("spec", "mpiReplicaSpecs"), "Launcher")
+def read_mpi_job(layout: Layout) -> None:
+    _replica_specs(layout, layout.top.at("spec", "mpiReplicaSpecs"), "Launcher")
     parts = layout.groups[0].parts
-    policy = top.at("spec", "launcherCreationPolicy")
+    policy = layout.top.at("spec", "launcherCreationPolicy")
     if policy.peek() == "WaitForWorkersReady" and len(parts) == 2:
         because = "launcherCreationPolicy: WaitForWorkersReady"
         parts[0].created_after.append(After("Worker", "ready", because, policy))
     fix = f"{_USE_TORCHRUN} `launcher check` can lint it."
-    layout.refusals.append(top.unmodelled("a launcher pod that runs mpirun over SSH", fix))
-    return layout
+    layout.refuse(layout.top, "a launcher pod that runs mpirun over SSH", fix)
 
 
-def _replica_specs(top: Node, specs: Node, first: str) -> Layout:
-    layout = Layout(top, training=True)
+def _replica_specs(layout: Layout, specs: Node, first: str) -> None:
     given = {name.capitalize(): node for name, node in specs.entries().items()}
     for name in given.keys() - {first, "Worker"}:
         raise given[name].invalid(f"is not a replica type; use {first} and Worker")
@@ -190,9 +181,8 @@ def _replica_specs(top: Node, specs: Node, first: str) -> Layout:
     group = Group(layout.name, specs, parts)
     layout.groups.append(group)
 
-    run = top.at("spec", "runPolicy")
-    if seconds := run["activeDeadlineSeconds"].count(0, most=MAX_SECONDS):
-        layout.fields["time_limit"] = seconds
+    run = layout.top.at("spec", "runPolicy")
+    layout.read_time_limit(run)
     policy = run["schedulingPolicy"]
     if queue := policy["queue"].text():
         layout.fields |= {"scheduler": "volcano", "queue": queue}
@@ -204,4 +194,3 @@ def _replica_specs(top: Node, specs: Node, first: str) -> Layout:
         setting = f"{'' if least else 'the default of '}runPolicy.schedulingPolicy.minAvailable"
         layout.gangs.append(Gang(least.number(group.pods), parts, setting, least))
         least.drop("the whole job is one gang")
-    return layout

@@ -1,4 +1,4 @@
-"""A worker's whole command: the layout's flags, less any that the user's `args` settle."""
+"""A worker's whole command: the layout's flags, less any that the user's `args` override."""
 
 from __future__ import annotations
 
@@ -35,18 +35,13 @@ _CONFLICTS = {
 def worker_command(
     state: RunState, role: RolePlan, ranks: Ranks
 ) -> tuple[MultinodeFlags, list[str]]:
-    """What joins the pods, for its shell, and every flag that comes before the user's `args`."""
+    """The multi-node flags, which may need a shell, and every flag before the user's `args`."""
     assert state.policy.engine
     engine, flags = state.policy.engine.name, worker_flags(state.policy.engine, role)
-
-    def joined(layout: Layout) -> MultinodeFlags:
-        if not ranks.engine_flags:
-            return MultinodeFlags()
-        return multinode_flags(engine, layout, leader=ranks.leader)
-
     layout = Layout.of(role)
     if state.choices.rendering < 2:
-        return joined(layout), [*flags, *joined(layout).args]
+        joining = multinode_flags(engine, layout, ranks)
+        return joining, [*flags, *joining.args]
 
     own = read_flags(engine, role.settings.args)
     if engine == "vllm":
@@ -60,19 +55,19 @@ def worker_command(
         if engine == "vllm" and shares_domains(state) and "kv-transfer-config" not in own:
             flags.append("--enable-cumem-allocator")  # only such memory crosses nodes on NVLink
 
-    def settled(name: str) -> bool:
+    def overridden(name: str) -> bool:
         return name in own or any(own.get(other) for other in _CONFLICTS.get(name, ()))
 
-    joining, kept = joined(layout), []
+    joining, kept = multinode_flags(engine, layout, ranks), []
     for name, _, words in split_flags(engine, [*flags, *joining.args]):
-        if not settled(name):
+        if not overridden(name):
             kept += words
     if engine == "vllm" and not ranks.engine_flags:
         # Dynamo's operator reads the sizes in no other spelling.
         for name in _VLLM_SIZES:
             if _size(own, name) and f"--{name}" not in role.settings.args:
                 kept += [f"--{name}", str(own[name])]
-    return MultinodeFlags() if settled("data-parallel-start-rank") else joining, kept
+    return MultinodeFlags() if overridden("data-parallel-start-rank") else joining, kept
 
 
 def _expert_flags(final: Flags, nodes: int, env: Mapping[str, str]) -> list[str]:

@@ -73,13 +73,13 @@ def _kubernetes_objects(state: RunState) -> list[Obj]:
         {"kind": "ServiceAccount", "name": account, "namespace": state.namespace}
         for account in sorted(accounts, key=str)
     ]
-    role_name = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
+    role_ref = {"apiGroup": kinds.ROLE.group, "kind": "Role", "name": name}
     # Dynamo counts only ready endpoints, so the peers' Service, which lists all, will not do.
     spec = _service_spec(state, _DISCOVERABLE, "system", SYSTEM_PORT)
     return [
         kinds.SERVICE_ACCOUNT.new(name),
         kinds.ROLE.new(name, rules=DISCOVERY_RULES),
-        kinds.ROLE_BINDING.new(name, roleRef=role_name, subjects=subjects),
+        kinds.ROLE_BINDING.new(name, roleRef=role_ref, subjects=subjects),
         kinds.SERVICE.new(name, metadata={"labels": _DISCOVERABLE}, spec=spec),
     ]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from launcher.plan.policy import Engine
 from launcher.plan.roles import RolePlan
+from launcher.render.stack import Ranks
 from launcher.spec.template import literal
 
 BOOTSTRAP_PORT = 30001
@@ -31,10 +32,10 @@ class Layout:
 
     @classmethod
     def of(cls, role: RolePlan) -> Layout:
-        role_name = role.spec
-        assert role_name is not None
-        tp = role_name.tensor_parallel(role.pods * role.gpus)
-        return cls(role.pods, role.gpus, tp, role_name.pp, role_name.dp, role_name.ep or 1)
+        spec = role.spec
+        assert spec is not None
+        tp = spec.tensor_parallel(role.pods * role.gpus)
+        return cls(role.pods, role.gpus, tp, spec.pp, spec.dp, spec.ep or 1)
 
     @property
     def copy_gpus(self) -> int:
@@ -65,18 +66,18 @@ def as_rank_0(words: list[str]) -> list[str]:
     return words
 
 
-def multinode_flags(engine: str, layout: Layout, *, leader: bool) -> MultinodeFlags:
-    """None for one node, or for TensorRT-LLM, whose ranks are started by MPI."""
-    if layout.nodes == 1 or engine == "trtllm":
+def multinode_flags(engine: str, layout: Layout, ranks: Ranks) -> MultinodeFlags:
+    """None for one node, where an operator adds them, or for TensorRT-LLM, which MPI starts."""
+    if layout.nodes == 1 or not ranks.engine_flags or engine == "trtllm":
         return MultinodeFlags()
-    ranks = _pairs(nnodes=layout.nodes, node_rank=_RANK)
+    nodes = _pairs(nnodes=layout.nodes, node_rank=_RANK)
     if engine == "sglang":
-        return MultinodeFlags((*_pairs(dist_init_addr=f"{_LEADER}:{_RENDEZVOUS_PORT}"), *ranks))
+        return MultinodeFlags((*_pairs(dist_init_addr=f"{_LEADER}:{_RENDEZVOUS_PORT}"), *nodes))
     if layout.copy_gpus > layout.node_gpus:
         group = _pairs(
             distributed_executor_backend="mp", master_addr=_LEADER, master_port=_RENDEZVOUS_PORT
         )
-        return MultinodeFlags((*group, *ranks, *(() if leader else ("--headless",))))
+        return MultinodeFlags((*group, *nodes, *(() if ranks.leader else ("--headless",))))
     local = layout.node_gpus // layout.copy_gpus
     group = _pairs(
         data_parallel_size_local=local,
@@ -94,11 +95,7 @@ def worker_flags(engine: Engine, role: RolePlan) -> list[str]:
     assert engine.model and engine.served_name
     mode = role.name if engine.disaggregated else None
     model = {"model_path" if engine.name == "sglang" else "model": literal(engine.model)}
-    flags = _pairs(
-        **model,
-        served_model_name=literal(engine.served_name),
-        disaggregation_mode=mode,
-    )
+    flags = _pairs(**model, served_model_name=literal(engine.served_name), disaggregation_mode=mode)
     layout = Layout.of(role)
     match engine.name:
         case "sglang":

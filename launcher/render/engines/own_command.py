@@ -40,7 +40,7 @@ def with_multinode_flags(template: Obj, state: RunState, role: RolePlan, ranks: 
         return template
 
     def missing(call: Sequence[str]) -> MultinodeFlags:
-        flags = multinode_flags(engine, _layout(role, call), leader=ranks.leader)
+        flags = multinode_flags(engine, _layout(role, call), ranks)
         switches = {"--data-parallel-hybrid-lb", "--headless"}.intersection(call)
         return MultinodeFlags(tuple(a for a in flags.args if a not in switches), flags.shell)
 
@@ -78,7 +78,7 @@ def _in_script(script: str, module: str, missing: Callable[[list[str]], Multinod
 
 def _layout(role: RolePlan, call: Sequence[str]) -> Layout:
     """The sizes on the command line. Any that it does not show come from the role."""
-    text, role_name = " ".join(call), Layout.of(role)
+    text, planned = " ".join(call), Layout.of(role)
     sizes = {}
     for short, long in _SIZES.items():
         flag = rf"(?<!\S)(?:--{long}.parallel.size|-{short})[ =](\S+)"
@@ -86,7 +86,7 @@ def _layout(role: RolePlan, call: Sequence[str]) -> Layout:
             shown = re.fullmatch(r"[1-9][0-9]{0,5}", given[-1])
             sizes[short] = int(given[-1]) if shown else None
     if not sizes:
-        return role_name
-    known = {name: sizes.get(name, 1) or getattr(role_name, name) for name in ("pp", "dp")}
-    rest = max(role_name.nodes * role_name.node_gpus // (known["pp"] * known["dp"]), 1)
-    return Layout(role_name.nodes, role_name.node_gpus, sizes.get("tp", 1) or rest, **known)
+        return planned
+    known = {name: sizes.get(name, 1) or getattr(planned, name) for name in ("pp", "dp")}
+    rest = max(planned.nodes * planned.node_gpus // (known["pp"] * known["dp"]), 1)
+    return Layout(planned.nodes, planned.node_gpus, sizes.get("tp", 1) or rest, **known)
