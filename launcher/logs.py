@@ -29,6 +29,7 @@ from launcher.kube.pods import is_finished
 from launcher.reconcile.pod_index import broken_labels
 from launcher.spec.base import suggest
 from launcher.state.run import RunState
+from launcher.text import printable
 
 MAX_FOLLOWED = 256
 """Each followed pod takes a connection to the API server."""
@@ -38,7 +39,7 @@ _MERGED_AT_ONCE = 128
 _BUFFERED_LINES = 10_000
 _LONGEST_PAUSE = 10.0
 _STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
-# The pod is gone, or its container is between two lives.
+# The pod is gone, or its container is waiting to restart.
 _NO_LOG = (400, 404)
 
 
@@ -59,8 +60,6 @@ class LogLine:
         return asdict(self)
 
     def __str__(self) -> str:
-        from launcher.text import printable
-
         again = f" attempt {self.attempt}" if self.attempt else ""
         return printable(f"[{self.role}-{self.replica} rank {self.rank}{again}] {self.text}")
 
@@ -69,7 +68,8 @@ class LogLine:
 class _Source:
     """A pod whose main container has started at least once."""
 
-    blank: LogLine
+    template: LogLine
+    """What all its lines share."""
     uid: str
     path: str
     container: str
@@ -97,7 +97,7 @@ def read_logs(
 
     def keep(pod: Obj) -> _Source | None:
         source = _source(state, pod)
-        if source and all(v in (None, getattr(source.blank, k)) for k, v in wanted.items()):
+        if source and all(v in (None, getattr(source.template, k)) for k, v in wanted.items()):
             return source
         return None
 
@@ -139,16 +139,16 @@ def _source(state: RunState, pod: Obj) -> _Source | None:
     runtime, own = stack_for(state.choices).runtime, labels_of(pod)
     if broken_labels(pod) or own[labels.ROLE] not in state.roles:
         return None  # `why` names the first; the second is of a workload since replaced
-    blank = LogLine(
+    template = LogLine(
         name_of(pod),
         own[labels.ROLE],
         runtime.replica_index(state, pod),
         runtime.rank(state, pod),
         int(own.get(labels.ATTEMPT, 0)),
     )
-    path = f"{path_of(kinds.POD, state.namespace, blank.pod)}/log"
+    path = f"{path_of(kinds.POD, state.namespace, template.pod)}/log"
     life = status.get("restartCount", 0), running
-    return _Source(blank, pod["metadata"]["uid"], path, container, life, is_finished(pod))
+    return _Source(template, pod["metadata"]["uid"], path, container, life, is_finished(pod))
 
 
 def _open(api: Api, source: _Source, *, follow: bool, **query: Any) -> urllib3.BaseHTTPResponse:
@@ -164,7 +164,7 @@ def _parse(source: _Source, response: urllib3.BaseHTTPResponse) -> Iterator[LogL
                 # Of one width, so that times sort as text.
                 stamp = f"{found[1]}.{(found[2] or '').ljust(9, '0')}{found[3]}"
                 text = text[found.end() :]
-            yield replace(source.blank, time=stamp, text=text)
+            yield replace(source.template, time=stamp, text=text)
     except (urllib3.exceptions.HTTPError, OSError) as broken:
         raise ApiError(f"its log broke off ({broken})", status=0, retryable=True) from None
     finally:
@@ -175,7 +175,7 @@ def _parse(source: _Source, response: urllib3.BaseHTTPResponse) -> Iterator[LogL
 def _merged(api: Api, sources: list[_Source], tail: int | None) -> Iterator[LogLine]:
     """In order of time. A pod on a lost node costs its own lines only, and is reported last."""
     unread: dict[str, ApiError] = {}
-    sources.sort(key=lambda s: (s.blank.role, s.blank.replica, s.blank.rank))
+    sources.sort(key=lambda s: (s.template.role, s.template.replica, s.template.rank))
     if len(sources) <= _MERGED_AT_ONCE:
         yield from _streamed(api, sources, tail, unread)
     else:
@@ -210,7 +210,7 @@ def _streamed(
             yield
         except ApiError as error:
             if error.status not in _NO_LOG:
-                unread[source.blank.pod] = error
+                unread[source.template.pod] = error
 
     def connect(source: _Source) -> None:
         with noting_failure(source):
@@ -351,7 +351,7 @@ class _Follower:
 
     def _after_change(self, source: _Source) -> _Source | None:
         """A stream also ends with no change to its pod, as when a proxy drops it."""
-        key = f"{self._namespace}/{source.blank.pod}"
+        key = f"{self._namespace}/{source.template.pod}"
         with self._changed:
             self._changed.wait_for(
                 lambda: self._closed or self._pods.get(key) != source,

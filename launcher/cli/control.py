@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
 from launcher.cli import options, output
@@ -11,15 +9,11 @@ from launcher.cli import options, output
 _common = options.together(options.timeout_option, options.output_option(), options.cluster_options)
 
 
-def _replicas_option(role: str) -> Any:
-    return click.option(
-        f"--{role}", type=click.IntRange(0), metavar="N", help=f"How many {role} replicas."
-    )
-
-
 @click.command()
 @options.name_argument()
-@options.together(*map(_replicas_option, ("prefill", "decode", "frontend")))
+@options.number_option("--prefill", help="How many prefill replicas.")
+@options.number_option("--decode", help="How many decode replicas.")
+@options.number_option("--frontend", help="How many frontend replicas.")
 @_common
 def scale(name: str, timeout: float | None, form: str, **roles: int | None) -> None:
     """Add or remove a service's replicas, leaving the rest alone.
@@ -28,13 +22,10 @@ def scale(name: str, timeout: float | None, form: str, **roles: int | None) -> N
     Example:
       launcher scale deepseek-r1 --prefill 6 --decode 2
     """
-    replicas: dict[str, Any] = {role: count for role, count in roles.items() if count is not None}
+    replicas = {role: count for role, count in roles.items() if count is not None}
     if not replicas:
         raise click.UsageError("Give --prefill, --decode or --frontend.")
-    run = options.connect()._run(name)
-    with output.progress() as on_event:
-        status = run.scale(**replicas, timeout=timeout, on_event=on_event)
-    output.view(status, form)
+    output.follow(form, options.connect()._run(name).scale, **replicas, timeout=timeout)
 
 
 @click.command()
@@ -48,10 +39,7 @@ def retry(name: str, gangs: tuple[str, ...], timeout: float | None, form: str) -
     Example:
       launcher retry deepseek-r1 prefill-2
     """
-    run = options.connect()._run(name)
-    with output.progress() as on_event:
-        status = run.retry(*gangs, timeout=timeout, on_event=on_event)
-    output.view(status, form)
+    output.follow(form, options.connect()._run(name).retry, *gangs, timeout=timeout)
 
 
 @click.command()
@@ -64,10 +52,7 @@ def stop(name: str, timeout: float | None, form: str) -> None:
     Example:
       launcher stop deepseek-r1
     """
-    run = options.connect()._run(name)
-    with output.progress() as on_event:
-        status = run.stop(timeout=timeout, on_event=on_event)
-    output.view(status, form)
+    output.follow(form, options.connect()._run(name).stop, timeout=timeout)
 
 
 @click.command()
@@ -80,10 +65,7 @@ def restart(name: str, timeout: float | None, form: str) -> None:
     Example:
       launcher restart deepseek-r1
     """
-    run = options.connect()._run(name)
-    with output.progress() as on_event:
-        status = run.restart(timeout=timeout, on_event=on_event)
-    output.view(status, form)
+    output.follow(form, options.connect()._run(name).restart, timeout=timeout)
 
 
 @click.command()

@@ -15,17 +15,13 @@ import click
 from launcher.cli import output
 from launcher.errors import InvalidInput, LauncherError
 
-INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
 class _Interrupted(LauncherError):
     code = "interrupted"
     retryable = True
-
-    @property
-    def exit_code(self) -> int:
-        return INTERRUPTED
+    exit_code = 130
 
 
 class Group(click.Group):

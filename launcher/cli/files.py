@@ -84,12 +84,8 @@ def import_(file: str, image: str | None, form: str) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
-@click.option(
-    "--rack-nodes", type=click.IntRange(1), default=18, metavar="N", help="Default: 18 per rack."
-)
-@click.option(
-    "--node-gpus", type=click.IntRange(1), default=4, metavar="N", help="Default: 4 per node."
-)
+@options.number_option("--rack-nodes", least=1, default=18, help="Default: 18 per rack.")
+@options.number_option("--node-gpus", least=1, default=4, help="Default: 4 per node.")
 @options.output_option()
 def check(file: str, rack_nodes: int, node_gpus: int, form: str) -> int:
     """Find what would leave a manifest Pending on NVLink racks.

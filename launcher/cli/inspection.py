@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from launcher.cli import options, output
+from launcher.text import duration
 
 
 @click.command()
@@ -52,10 +52,7 @@ def wait(name: str, until: str, form: str, **settings: Any) -> None:
     """
     from launcher.status import Phase
 
-    run = options.connect().get(name)
-    with output.progress() as on_event:
-        reached = run.wait(until=Phase(until), on_event=on_event, **settings)
-    output.view(reached, form)
+    output.follow(form, options.connect().get(name).wait, until=Phase(until), **settings)
 
 
 @click.command()
@@ -77,13 +74,7 @@ def why(name: str, form: str) -> None:
 
 @click.command()
 @options.name_argument()
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=0,
-    metavar="N",
-    help="The local port. Default: a free one.",
-)
+@options.number_option("--port", most=65535, default=0, help="The local port. Default: a free one.")
 @options.output_option()
 @options.cluster_options
 def forward(name: str, port: int, form: str) -> None:
@@ -104,18 +95,14 @@ def forward(name: str, port: int, form: str) -> None:
         threading.Event().wait()
 
 
-def _number_option(name: str, help: str) -> Callable[[options.F], options.F]:
-    return click.option(name, type=click.IntRange(0), metavar="N", help=help)
-
-
 @click.command()
 @options.name_argument()
 @click.argument("role", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Wait for pods, and go on until the run ends.")
-@_number_option("--replica", "Only this replica, or this segment of a training job.")
-@_number_option("--rank", "Only this node rank.")
-@_number_option("--attempt", "Only this attempt, while its pods exist.")
-@_number_option("--tail", "Start from each pod's last N lines.")
+@options.number_option("--replica", help="Only this replica, or this segment of a training job.")
+@options.number_option("--rank", help="Only this node rank.")
+@options.number_option("--attempt", help="Only this attempt, while its pods exist.")
+@options.number_option("--tail", help="Start from each pod's last N lines.")
 @options.output_option()
 @options.cluster_options
 def logs(name: str, role: str | None, form: str, **filters: Any) -> None:
@@ -152,7 +139,6 @@ def list_runs(form: str) -> None:
       launcher list -n research
     """
     from launcher.display import terminal
-    from launcher.text import duration
 
     launcher = options.connect()
     runs = launcher.list()

@@ -35,19 +35,15 @@ _fleet_options = options.together(
         callback=_racks,
         help="Use this described fleet, and no cluster.",
     ),
-    click.option(
+    options.number_option(
         "--rack-nodes",
         "nodes_per_rack",
-        type=click.IntRange(1, 1024),
-        metavar="N",
+        least=1,
+        most=1024,
         help="Its nodes per rack. Default: 18.",
     ),
-    click.option(
-        "--node-gpus",
-        "gpus_per_node",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Its GPUs per node. Default: 4.",
+    options.number_option(
+        "--node-gpus", "gpus_per_node", least=1, help="Its GPUs per node. Default: 4."
     ),
     click.option("--no-nvlink", is_flag=True, help="It has no multi-node NVLink."),
 )

@@ -75,6 +75,12 @@ def output_option(*formats: str) -> Callable[[F], F]:
     )
 
 
+def number_option(
+    *names: str, least: int = 0, most: int | None = None, **settings: Any
+) -> Callable[[F], F]:
+    return click.option(*names, type=click.IntRange(least, most), metavar="N", **settings)
+
+
 def _seconds(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
     from launcher.spec.values import parse_duration
 
@@ -125,8 +131,8 @@ def _run_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> l
         return []
 
 
-def name_argument(name: str = "name", **settings: Any) -> Callable[[F], F]:
-    return click.argument(name, callback=_not_a_file, shell_complete=_run_names, **settings)
+def name_argument(**settings: Any) -> Callable[[F], F]:
+    return click.argument("name", callback=_not_a_file, shell_complete=_run_names, **settings)
 
 
 workload_options = together(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from launcher.errors import LauncherError
+from launcher.text import printable
 
 if TYPE_CHECKING:
     from launcher.progress import OnEvent
@@ -34,8 +36,6 @@ def record(value: Any) -> None:
 
 
 def say(message: str) -> None:
-    from launcher.text import printable
-
     click.echo(printable(message), err=True)
 
 
@@ -43,6 +43,13 @@ def progress() -> AbstractContextManager[OnEvent]:
     from launcher.progress import progress
 
     return progress(keep=False)
+
+
+def follow(form: str, call: Callable[..., View], *args: Any, **settings: Any) -> None:
+    """Show progress while a method of a run works, and then the status that it returns."""
+    with progress() as on_event:
+        status = call(*args, on_event=on_event, **settings)
+    view(status, form)
 
 
 def error(failure: LauncherError, *, as_json: bool) -> None:

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -21,7 +21,7 @@ from launcher.cluster import failures
 from launcher.cluster.clock import Clock
 from launcher.cluster.credentials import Access, Credentials
 from launcher.cluster.deadline import Deadline
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ApiError, ignoring
 from launcher.cluster.throttle import Throttle
 from launcher.errors import ClusterError
 from launcher.kube import kinds
@@ -47,7 +47,7 @@ _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=3)
 class Api:
     """A connection to one cluster, safe to share between threads.
 
-    Passing faults (429, 5xx, a broken connection) are retried for `patience` seconds. A retried
+    Transient faults (429, 5xx, a broken connection) are retried for `patience` seconds. A retried
     write may already have happened, so callers must be ready for a 409.
     """
 
@@ -130,7 +130,9 @@ class Api:
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Obj | None:
         """The object, or None if there is none."""
-        return self._unless_missing("GET", path_of(kind, namespace, name))
+        with ignoring(404):
+            return self.request("GET", path_of(kind, namespace, name))
+        return None
 
     def list(
         self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
@@ -150,37 +152,20 @@ class Api:
 
         def read(limit: int | None) -> tuple[builtins.list[T], str]:
             kept: builtins.list[T] = []
-            for page in self.pages(kind, namespace, labels=labels, fields=fields, limit=limit):
-                kept += (each for each in map(keep, page["items"]) if each is not None)
-            return kept, page["metadata"].get("resourceVersion", "")
+            query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit}
+            while True:
+                page = self.request("GET", path_of(kind, namespace), query=query)
+                for item in page.get("items") or ():
+                    item["apiVersion"], item["kind"] = kind.api_version, kind.name
+                    if (each := keep(item)) is not None:
+                        kept.append(each)
+                if not (token := page["metadata"].get("continue")):
+                    return kept, page["metadata"].get("resourceVersion", "")
+                query = {**query, "continue": token}
 
-        try:
+        with ignoring(410):
             return read(_PAGE)
-        except ApiError as error:
-            if error.status != 410:
-                raise
         return read(None)  # the pages' snapshot has expired, and a second one might too
-
-    def pages(
-        self,
-        kind: Kind,
-        namespace: str | None = None,
-        *,
-        labels: str = "",
-        fields: str = "",
-        limit: int | None = _PAGE,
-    ) -> Iterator[Obj]:
-        """A later page may be answered with 410, which `collect` gets over."""
-        query: Query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit}
-        token = None
-        while True:
-            page = self.request("GET", path_of(kind, namespace), query={**query, "continue": token})
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item["apiVersion"], item["kind"] = kind.api_version, kind.name
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
 
     def create(self, obj: Obj, *, dry_run: bool = False, subresource: str = "") -> Obj:
         """Create the object; an unknown field is an error. `subresource` posts to a pod's."""
@@ -206,6 +191,12 @@ class Api:
         query = {"force": "true" if how == "apply" else None}
         return self.request("PATCH", path, body, query=query, content_type=_PATCH_TYPES[how])
 
+    def patch_status(self, obj: Obj, status: Obj, *, how: PatchType = "merge") -> Obj:
+        """Patch the status of this very object: never that of a newer one of the same name."""
+        where = Kind.of(obj), name_of(obj), obj["metadata"].get("namespace")
+        body = {"metadata": {"uid": obj["metadata"]["uid"]}, "status": status}
+        return self.patch(*where, body, how=how, subresource="status")
+
     def apply(self, obj: Obj) -> Obj:
         """Create or update by server-side apply."""
         namespace = obj["metadata"].get("namespace")
@@ -225,11 +216,8 @@ class Api:
         version = metadata.get("resourceVersion") if if_unchanged else None
         options["preconditions"] = {"uid": metadata.get("uid"), "resourceVersion": version}
         path = path_of(Kind.of(obj), metadata.get("namespace"), metadata["name"])
-        try:
+        with ignoring(404, 409):
             self.request("DELETE", path, options)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def may(self, verb: str, kind: Kind, namespace: str | None, subresource: str = "") -> bool:
         attributes = {"verb": verb, "group": kind.group, "resource": kind.plural}
@@ -278,17 +266,17 @@ class Api:
                 raise failures.from_transport(error, self._credentials.host) from None
             return parsed
 
-        def may_pass(error: BaseException) -> bool:
+        def is_transient(error: BaseException) -> bool:
             nonlocal last
             if not isinstance(error, ApiError):
                 return False
             last = error
-            # With no version of ours at stake, a conflict is the server's own race.
+            # If we sent no resourceVersion, a conflict is a race inside the server.
             raced = error.status == 409 and "has been modified" in str(error)
             return error.retryable or (raced and not dig(body, "metadata", "resourceVersion"))
 
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(may_pass),
+            retry=tenacity.retry_if_exception(is_transient),
             wait=_pause,
             sleep=self._deadline.sleep,
             stop=self._is_out_of_patience,
@@ -300,17 +288,9 @@ class Api:
         return self._send("GET", path, query, {}, None, seconds, stream=True)
 
     def _is_out_of_patience(self, state: tenacity.RetryCallState) -> bool:
-        # A cluster that has never answered is a wrong address, not a passing fault.
+        # A cluster that has never answered is a wrong address, not a transient fault.
         limit = self.patience if self._clock.is_set else min(self.patience, 2)
         return (state.seconds_since_start or 0.0) >= limit
-
-    def _unless_missing(self, method: str, path: str) -> Obj | None:
-        try:
-            return self.request(method, path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
 
     def _send(
         self,
@@ -357,7 +337,7 @@ class Api:
                 assert_same_host=False,
                 preload_content=not stream,
             )
-            self._clock.hear(response.headers.get("Date"), began)
+            self._clock.observe(response.headers.get("Date"), began)
             if response.status >= 300:
                 raise failures.from_response(response, host)
             return response

@@ -51,16 +51,16 @@ class RunCache:
             new[kind] = self._informer(kind, keep, labels=self._own)
         for kind in others:
             if kind == kinds.EVENT:
-                new[kind] = self._informer(kind, self._event, fields=_NOT_ROUTINE, urgent=False)
+                new[kind] = self._informer(kind, self._event, fields=_NOT_ROUTINE, wakes=False)
             else:
                 new.setdefault(kind, self._informer(kind, trimmed))
         if fleet:
-            wide: dict[str, Any] = {"everywhere": True, "urgent": False}
-            strangers = self._own.replace("=", "!=")
+            wide: dict[str, Any] = {"everywhere": True, "wakes": False}
+            not_ours = self._own.replace("=", "!=")
             channels = f"spec.driver={labels.CHANNEL_DRIVER}"
             new["nodes"] = self._informer(kinds.NODE, Node.parse, **wide)
             new["occupants"] = self._informer(
-                kinds.POD, PodInfo.parse, labels=strangers, fields=UNFINISHED, **wide
+                kinds.POD, PodInfo.parse, labels=not_ours, fields=UNFINISHED, **wide
             )
             new["channels"] = self._informer(
                 kinds.RESOURCE_SLICE, _channel, fields=channels, **wide
@@ -116,7 +116,7 @@ class RunCache:
         keep: Callable[[Obj], Any],
         *,
         everywhere: bool = False,
-        urgent: bool = True,
+        wakes: bool = True,
         **selectors: Any,
     ) -> Informer[Any] | None:
         versions = (k for k in self.served if (k.group, k.name) == (kind.group, kind.name))
@@ -124,7 +124,7 @@ class RunCache:
         if actual is None:
             return None
         namespace = self._namespace if self.served[actual] and not everywhere else None
-        if urgent:
+        if wakes:
             selectors["on_change"] = lambda *change: self.changed.set()
         return Informer(self._api, actual, namespace, keep=keep, **selectors)
 

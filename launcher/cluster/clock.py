@@ -14,7 +14,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._offset: float | None = None
-        self._doubted: float | None = None
+        self._unconfirmed: float | None = None
         self._lock = threading.Lock()
 
     @property
@@ -24,7 +24,7 @@ class Clock:
     def now(self) -> float:
         return time.time() if self._offset is None else time.monotonic() + self._offset
 
-    def hear(self, date: str | None, sent: float) -> None:
+    def observe(self, date: str | None, sent: float) -> None:
         """Take in the header of the answer to a request that left at `sent`."""
         try:
             stated = parsedate_to_datetime(date or "").timestamp()
@@ -38,12 +38,12 @@ class Clock:
             return offset is not None and least - _AGREE_SECONDS < offset < most + _AGREE_SECONDS
 
         with self._lock:
-            known, doubted, self._doubted = self._offset, self._doubted, None
+            known, unconfirmed, self._unconfirmed = self._offset, self._unconfirmed, None
             if known is not None and agrees(known):
                 self._offset = min(max(known, least), most)
             elif agrees(local):
                 self._offset = min(max(local, least), most)
-            elif known is None or agrees(doubted):
+            elif known is None or agrees(unconfirmed):
                 self._offset = least
             else:
-                self._doubted = least  # a jump could expire things, so it takes two answers
+                self._unconfirmed = least  # a jump could expire a Lease, so ask for two answers

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import urllib3
@@ -29,6 +30,16 @@ class ApiError(ClusterError):
         super().__init__(message, code=code, retryable=retryable)
         self.status = status
         self.retry_after = retry_after
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for requests that fail with one of these HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 def from_response(response: urllib3.BaseHTTPResponse, host: str) -> ApiError:

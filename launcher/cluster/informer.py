@@ -20,7 +20,7 @@ from launcher.kube.kinds import Kind, Obj
 T = TypeVar("T")
 
 _HEALTHY_SECONDS = 1.0
-"""A watch that ends sooner has failed, however politely."""
+"""A watch that ends sooner counts as failed, even if it ended without an error."""
 
 
 def trimmed(obj: Obj) -> Obj:
@@ -87,7 +87,7 @@ class Informer(Generic[T]):
         """List again, and drop the watch: it may be hanging, or behind the list."""
 
         def keyed(obj: Obj) -> tuple[str, T] | None:
-            return None if (kept := self._keep(obj)) is None else (_key(obj), kept)
+            return None if (kept := self._keep(obj)) is None else (key_of(obj), kept)
 
         with self._lock:
             found, version = self._api.collect(
@@ -163,7 +163,7 @@ class Informer(Generic[T]):
         self._version = obj["metadata"]["resourceVersion"]
         if change == "BOOKMARK":
             return
-        key = _key(obj)
+        key = key_of(obj)
         old, new = self._items.get(key), None if change == "DELETED" else self._keep(obj)
         if new is None:
             self._items.pop(key, None)
@@ -193,6 +193,7 @@ def lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
         yield rest
 
 
-def _key(obj: Obj) -> str:
+def key_of(obj: Obj) -> str:
+    """`namespace/name`, with an empty namespace for a cluster-wide object."""
     metadata = obj["metadata"]
     return f"{metadata.get('namespace', '')}/{metadata['name']}"

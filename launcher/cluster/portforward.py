@@ -13,7 +13,6 @@ from kubernetes.stream.ws_client import PortForward
 
 from launcher.cluster import failures
 from launcher.cluster.api import Api, path_of
-from launcher.errors import ClusterError
 from launcher.kube import kinds
 
 
@@ -61,7 +60,7 @@ class Tunnel(PortForward):  # type: ignore[misc]
 def _upgrade(api: Api, path: str) -> Any:
     # The client's own handshake would send the token alone, and so drop impersonation.
     access = api.access()
-    connection = _connection(api)
+    connection = api.dial()
     upgraded: Any = websocket.WebSocket()
     try:
         upgraded.connect(
@@ -82,18 +81,3 @@ def _upgrade(api: Api, path: str) -> Any:
             raise failures.from_transport(error, access.host) from None
         raise
     return upgraded
-
-
-def _connection(api: Api) -> socket.socket:
-    """Taken from `api`, so that it has the same certificates and proxy as any other request."""
-    response = api.open("/version", {}, seconds=api.request_seconds)
-    pooled: Any = response.connection
-    taken: socket.socket | None = pooled.sock
-    pooled.sock = None
-    response.drain_conn()
-    if taken is None:
-        raise ClusterError(
-            f"{api.access().host} closes each connection after one answer, so no port can be "
-            "forwarded. Check any proxy in front of it."
-        )
-    return taken

@@ -38,7 +38,7 @@ _OBSERVED: tuple[Rule, ...] = (
     domains.findings,
     containers.crashes,
 )
-# Whatever these could say of an object, a stack that speaks of it knows better.
+# These skip an object that an integration has a finding about, as that is more exact.
 _INFERRED: tuple[Rule, ...] = (
     admission.findings,
     gates.findings,

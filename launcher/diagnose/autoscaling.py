@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from launcher.diagnose.node_fit import TEMPORARY, Capacity
+from launcher.diagnose.node_fit import TEMPORARY, node_fits
 from launcher.diagnose.phrases import event_evidence, quote
 from launcher.diagnose.view import last_seen, scheduler_message
 from launcher.findings import Finding
@@ -83,8 +83,8 @@ def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:
 
 def _nodes_exist(snapshot: Snapshot, pod: Obj, pods: int) -> bool:
     """A fixed pool beside an autoscaler gets the same refusal whenever it is full."""
-    offers = Capacity(snapshot).offers(pod["spec"])
-    return sum(offer.blocker is None or offer.blocker in TEMPORARY for offer in offers) >= pods
+    fits = node_fits(snapshot, pod["spec"])
+    return sum(fit.blocker is None or fit.blocker in TEMPORARY for fit in fits) >= pods
 
 
 def _lacks_a_node(pod: Obj) -> bool:
@@ -95,9 +95,13 @@ def _lacks_a_node(pod: Obj) -> bool:
 
 
 def explain(answer: Answer, pods: Sequence[str]) -> Finding:
+    finding = _meaning(answer, count(len(pods), "pod"))
+    subjects = tuple(f"Pod/{name}" for name in pods)
+    return replace(finding, evidence=(event_evidence(answer.event),), subjects=subjects)
+
+
+def _meaning(answer: Answer, these: str) -> Finding:
     who, reason = answer.autoscaler, quote(answer.reason)
-    these = count(len(pods), "pod")
-    evidence, subjects = (event_evidence(answer.event),), tuple(f"Pod/{name}" for name in pods)
     match answer.meaning:
         case "coming":
             return Finding(
@@ -105,8 +109,6 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 f"{who} is adding nodes for {these}; they are on the way.",
                 "Wait. GPU nodes often take 10 to 15 minutes to join.",
                 True,
-                evidence,
-                subjects,
             )
         case "backoff":
             return Finding(
@@ -116,8 +118,6 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 "Wait: a backoff lasts 5 to 30 minutes. The cloud's error is in the ConfigMap "
                 "kube-system/cluster-autoscaler-status.",
                 True,
-                evidence,
-                subjects,
             )
         case "out-of-stock":
             return Finding(
@@ -125,8 +125,6 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 f"{who} finds no machines on offer for {these}: {reason}.",
                 "Try again later, or allow another zone, reservation or capacity type.",
                 True,
-                evidence,
-                subjects,
             )
         case "limit":
             return Finding(
@@ -134,8 +132,6 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 f"{who} is at its limit and adds no nodes for {these}: {reason}.",
                 "Have the limit raised, ask for fewer nodes, or wait for other work to end.",
                 True,
-                evidence,
-                subjects,
             )
         case "claims":
             return Finding(
@@ -145,8 +141,6 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 "Bring the nodes up first, with pods that have no claims or by resizing the "
                 "pool. A run that launcher starts does this by itself.",
                 False,
-                evidence,
-                subjects,
             )
         case "mismatch":
             return Finding(
@@ -155,6 +149,4 @@ def explain(answer: Answer, pods: Sequence[str]) -> Finding:
                 "Check the node group's template or the NodePool against the pods' GPUs, "
                 "selectors and tolerations. An empty group must declare its GPUs and labels.",
                 False,
-                evidence,
-                subjects,
             )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launcher.diagnose.images import image_of, wrong_architecture
+from launcher.diagnose.images import container_of, image_of, wrong_architecture
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.view import (
     SnapshotView,
@@ -144,23 +144,11 @@ def _culprit(view: SnapshotView, exits: list[Exit]) -> Finding | None:
 
 
 def _out_of_memory(first: Exit, pods: list[Obj], followers: list[Obj]) -> Finding:
-    spec = first.pod["spec"]
-    limit = next(
-        (
-            dig(container, "resources", "limits", "memory")
-            for container in (*spec["containers"], *(spec.get("initContainers") or ()))
-            if container["name"] == first.status["name"]
-        ),
-        None,
-    )
+    limit = dig(container_of(first.pod, first.status), "resources", "limits", "memory")
+    when = f"at its limit of {limit}" if limit else f"when node {node_of(first.pod)} had none left"
     return Finding(
         "out-of-memory",
-        f"{who(pods)} ran out of memory: container {first.status['name']} was killed "
-        + (
-            f"at its limit of {limit}."
-            if limit
-            else f"when node {node_of(first.pod)} had none left."
-        ),
+        f"{who(pods)} ran out of memory: container {first.status['name']} was killed {when}.",
         "Give the container more memory. This is host memory, /dev/shm included, not the GPU's.",
         first.running_again and first.restarts < 2,
         (first.evidence,),

@@ -1,4 +1,4 @@
-"""Pods that lost their node, or were put off it."""
+"""Pods that lost their node, or were evicted from it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
     yield from _lost_nodes(view)
     by_reason = grouped(view.unexplained(view.failed), lambda pod: _disruption(pod).get("reason"))
     for reason, pods in by_reason.items():
-        yield _put_off(view, reason, pods)
+        yield _evicted(view, reason, pods)
     yield from _stuck(view)
 
 
@@ -64,7 +64,7 @@ def _disruption(pod: Obj) -> Obj:
     return pod["status"] if dig(pod, "status", "reason") in ("Evicted", "Preempting") else {}
 
 
-def _put_off(view: SnapshotView, reason: str, pods: list[Obj]) -> Finding:
+def _evicted(view: SnapshotView, reason: str, pods: list[Obj]) -> Finding:
     message = quote(_disruption(pods[0]).get("message") or reason)
     evidence = (Evidence(ref_of(pods[0]), f"{reason}: {message}"),)
     owners = {owner_of(pod) for pod in pods}

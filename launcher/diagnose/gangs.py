@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from launcher.diagnose import mismatch
-from launcher.diagnose.node_fit import Capacity, slots
+from launcher.diagnose.node_fit import node_fits, slots
 from launcher.diagnose.phrases import quote, refs, who
 from launcher.diagnose.view import SnapshotView, grouped, owner_of, scheduler_message
 from launcher.findings import Evidence, Finding
@@ -133,7 +133,7 @@ def no_room(
         if pod_requests(other["spec"]) == requests
         and other["spec"].get("nodeSelector") == spec.get("nodeSelector")
     ]
-    fits = Capacity(view.snapshot).offers(spec)
+    fits = node_fits(view.snapshot, spec)
     if view.snapshot.nodes and mismatch.explain(owner_of(pod), spec, fits, may_change=True):
         return None  # no node will ever do, and the general rule says why
     places = list(grouped(fits, lambda fit: fit.rack).values()) if one_rack else [fits]

@@ -13,7 +13,7 @@ from launcher.kube.pods import gates_of
 from launcher.text import some
 
 _JUST_MADE = 2.0
-# Their owners hold pods as a matter of course, and have modules of their own in stacks/.
+# Their owners hold pods as a matter of course, and have rules of their own in integrations/.
 _QUEUEING_GATES = ("grove.io/", "kueue.x-k8s.io/")
 _SLOW_QUEUE = 240.0
 

@@ -111,10 +111,15 @@ def _registry_said(message: str, image: str) -> str:
     return quote(message.rpartition(f'"{image}": ')[2])
 
 
+def container_of(pod: Obj, status: Obj) -> Obj:
+    """The spec that goes with a container's status."""
+    containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
+    return next((c for c in containers if c["name"] == status["name"]), {})
+
+
 def image_of(pod: Obj, status: Obj) -> str:
     """As the user wrote it: the status may hold a resolved name."""
-    containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
-    return str(next((c for c in containers if c["name"] == status["name"]), status).get("image"))
+    return str((container_of(pod, status) or status).get("image"))
 
 
 def _unpulled(pod: Obj) -> Obj | None:

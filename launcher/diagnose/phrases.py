@@ -23,7 +23,7 @@ def refs(objects: Iterable[Obj]) -> tuple[str, ...]:
 
 
 def merged(alike: Sequence[Finding]) -> Finding:
-    """The first, speaking for the subjects of all."""
+    """The first, with the subjects of them all."""
     return replace(alike[0], subjects=tuple(s for finding in alike for s in finding.subjects))
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 from launcher.diagnose import failed_scheduling, mismatch, volumes
 from launcher.diagnose.deadlock import deadlock
-from launcher.diagnose.node_fit import Capacity, NodeFit
+from launcher.diagnose.node_fit import node_fits
 from launcher.diagnose.phrases import duration, quote, refs, who
 from launcher.diagnose.shortage import Demand, shortage
 from launcher.diagnose.view import (
@@ -40,15 +40,14 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
     yield from _unserved(
         view, view.undeferred([pod for pod in unbound if not scheduler_message(pod)])
     )
-    kinds = grouped(unbound, lambda pod: (_peers(pod), _asks(pod))).values()
+    kinds = grouped(unbound, lambda pod: (_peers(pod), _demand_key(pod))).values()
     refused = [pods for pods in kinds if any(map(scheduler_message, pods))]
     # Sixty replicas that ask alike and are told the same have one cause.
-    alike = grouped(refused, lambda pods: (_asks(pods[0]), max(map(scheduler_message, pods))))
-    capacity = Capacity(view.snapshot)
+    alike = grouped(refused, lambda pods: (_demand_key(pods[0]), max(map(scheduler_message, pods))))
     for number, (pods, *others) in enumerate(alike.values()):
         pods.sort(key=lambda pod: not scheduler_message(pod))
         modelled = view.snapshot.nodes is not None and number < _MOST_KINDS_MODELLED
-        finding = _explain(view, pods, capacity if modelled else None)
+        finding = _explain(view, pods, modelled=modelled)
         # Next to a stack's finding, only what is free and who holds the rest is news.
         if finding and (view.undeferred(pods) or (modelled and finding.code in _SHORTAGES)):
             said = Evidence(ref_of(pods[0]), quote(scheduler_message(pods[0]), 800))
@@ -56,7 +55,7 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
             yield replace(finding, evidence=evidence, subjects=refs(chain(pods, *others)))
 
 
-def _explain(view: SnapshotView, pods: list[Obj], capacity: Capacity | None) -> Finding | None:
+def _explain(view: SnapshotView, pods: list[Obj], *, modelled: bool) -> Finding | None:
     snapshot, pod = view.snapshot, pods[0]
     spec, message = pod["spec"], scheduler_message(pod)
     what = owner_of(pod) if len({owner_of(p) for p in pods}) == 1 else who(pods)
@@ -66,13 +65,14 @@ def _explain(view: SnapshotView, pods: list[Obj], capacity: Capacity | None) -> 
     may_change = waited < _AUTOSCALER_SPEAKS_WITHIN or view.autoscaler_in_sight
     # launcher chose this rack when it was there, and chooses again if it has gone.
     may_change |= pinned and is_launched(pod)
-    if capacity:
-        fits = capacity.offers(spec)
+    if modelled:
+        fits = node_fits(snapshot, spec, view.node_infos)
         if finding := mismatch.explain(what, spec, fits, may_change=may_change):
             return finding
         placed = [p for p in view.live if node_of(p) and _peers(p) == _peers(pod)]
         if follows and placed:
-            fits = _in_racks_of(view, placed, fits)
+            racks = {snapshot.rack_of(node_of(p)) for p in placed}
+            fits = [fit for fit in fits if fit.rack in racks]
         need = Demand(what, spec, len(pods), pinned or follows, len(placed))
         finding = shortage(need, fits)
         # With others' pods hidden, nodes only seem free.
@@ -80,7 +80,7 @@ def _explain(view: SnapshotView, pods: list[Obj], capacity: Capacity | None) -> 
             return deadlock(view, need, placed, fits) or finding
     if finding := volumes.wrong_zone(pods):
         return finding
-    if capacity and snapshot.occupants is not None:
+    if modelled and snapshot.occupants is not None:
         return failed_scheduling.conflict(what, message)  # other reasons are stale or unknown
     return failed_scheduling.shortage(
         what, message, one_rack=pinned or follows, may_change=may_change
@@ -125,7 +125,7 @@ def _peers(pod: Obj) -> str:
     return labels_of(pod).get(labels.GROUP) or owner_of(pod)
 
 
-def _asks(pod: Obj) -> str:
+def _demand_key(pod: Obj) -> str:
     """The same for pods that ask the same of a node."""
     spec = pod["spec"]
     return repr((spec.get("nodeSelector"), [each.get("resources") for each in spec["containers"]]))
@@ -135,8 +135,3 @@ def _follows_peers(spec: Obj, topology_key: str) -> bool:
     required = "requiredDuringSchedulingIgnoredDuringExecution"
     terms = dig(spec, "affinity", "podAffinity", required, default=())
     return any(term.get("topologyKey") == topology_key for term in terms)
-
-
-def _in_racks_of(view: SnapshotView, placed: list[Obj], fits: list[NodeFit]) -> list[NodeFit]:
-    racks = {view.snapshot.rack_of(node_of(pod)) for pod in placed}
-    return [fit for fit in fits if fit.rack in racks]

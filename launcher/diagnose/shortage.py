@@ -9,11 +9,10 @@ from launcher.diagnose import mismatch
 from launcher.diagnose.node_fit import (
     TEMPORARY,
     Blocker,
-    Capacity,
     NodeFit,
-    free_gpus,
     holders,
     maintenance_of,
+    node_fits,
     requests_of,
     slots,
 )
@@ -58,7 +57,7 @@ def explain_shortage(
 ) -> Finding:
     """Why `pods` pods of that spec, which do not exist yet, find no room. It may yet come."""
     need = Demand(what, pod_spec, pods, one_rack)
-    fits = Capacity(snapshot).offers(pod_spec)
+    fits = node_fits(snapshot, pod_spec)
     if snapshot.nodes is None:
         why_not = "launcher may not read nodes, so it cannot say who has them"
     elif finding := mismatch.explain(what, pod_spec, fits, may_change=True) or shortage(need, fits):
@@ -97,7 +96,7 @@ def _places(need: Demand, fits: list[NodeFit]) -> list[list[NodeFit]]:
     return sorted(racks.values(), key=slots, reverse=True) or [fits]
 
 
-def _has(need: Demand, place: list[NodeFit], *, best: bool = False) -> str:
+def _shortfall(need: Demand, place: list[NodeFit], *, best: bool = False) -> str:
     """`X needs 4 nodes in one rack, but rack R has 3 free`."""
     needs, unit = need.describe(place)
     where = "the cluster"
@@ -108,7 +107,7 @@ def _has(need: Demand, place: list[NodeFit], *, best: bool = False) -> str:
 
 
 def _blocked(need: Demand, place: list[NodeFit], blocked: list[NodeFit]) -> Finding:
-    has = _has(need, place)
+    has = _shortfall(need, place)
     names = some(fit.node.name for fit in blocked)
     evidence = tuple(
         Evidence(f"Node/{fit.node.name}", _state(need, fit)) for fit in blocked[:MOST_EVIDENCE]
@@ -164,7 +163,7 @@ def _channel_taken(need: Demand, place: list[NodeFit]) -> Finding:
     total = need.pods + need.placed
     return Finding(
         "channel-taken",
-        f"{_has(need, place)}: GPUs are free, but a node has one ComputeDomain channel, so "
+        f"{_shortfall(need, place)}: GPUs are free, but a node has one ComputeDomain channel, so "
         f"{count(total, 'pod')} with a claim take {count(total, 'node')}"
         + (f", and channels are held by {by}." if taken else "."),
         "Run one pod per node with all of its GPUs, or drop the claim from pods that share a node.",
@@ -178,7 +177,7 @@ def _channel_taken(need: Demand, place: list[NodeFit]) -> Finding:
 
 def _taken(need: Demand, fits: list[NodeFit], places: list[list[NodeFit]]) -> Finding:
     best = places[0]
-    has = _has(need, best, best=len(places) > 1)
+    has = _shortfall(need, best, best=len(places) > 1)
     held = holders(best, gpus=need.gpus > 0).most_common()
     by = some(f"{holder} ({count(nodes, 'node')})" for holder, nodes in held)
     out = Counter(fit.blocker.value for fit in best if fit.blocker)
@@ -203,10 +202,10 @@ def _taken(need: Demand, fits: list[NodeFit], places: list[list[NodeFit]]) -> Fi
             evidence,
         )
     usable = [fit for fit in best if fit.blocker is None]
-    if need.gpus and sum(map(free_gpus, usable)) >= need.gpus * need.pods:
+    if need.gpus and sum(fit.free_gpus for fit in usable) >= need.gpus * need.pods:
         return Finding(
             "nodes-fragmented",
-            f"{has}: {_scraps(need, usable)}{tail}.",
+            f"{has}: {_fragments(need, usable)}{tail}.",
             "A pod takes all it needs from one node. Wait for nodes to empty, or ask for less.",
             True,
             evidence,
@@ -217,13 +216,13 @@ def _taken(need: Demand, fits: list[NodeFit], places: list[list[NodeFit]]) -> Fi
     return Finding("no-room", f"{has}{lacking}{tail}.", WAIT_OR_SHRINK, True, evidence)
 
 
-def _scraps(need: Demand, usable: list[NodeFit]) -> str:
-    total = f"{sum(map(free_gpus, usable))} GPUs are free in total"
+def _fragments(need: Demand, usable: list[NodeFit]) -> str:
+    total = f"{sum(fit.free_gpus for fit in usable)} GPUs are free in total"
     unusable = [fit for fit in usable if not fit.slots]
-    starved = [fit for fit in unusable if free_gpus(fit) >= need.gpus]
+    starved = [fit for fit in unusable if fit.free_gpus >= need.gpus]
     if starved:
         return total + _lacking(need, starved)
-    most = max(map(free_gpus, unusable or usable))
+    most = max(fit.free_gpus for fit in unusable or usable)
     return f"{total}, but at most {most} on any {'other ' if slots(usable) else ''}node"
 
 

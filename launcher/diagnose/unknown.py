@@ -42,7 +42,8 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
     ]
     rejected = [pod for pod in view.unexplained(view.failed) if not is_deleting(pod)]
     clues = [(pod, clue) for pod in waiting if (clue := _clue(view, pod))]
-    clues += [(pod, clue) for pod in rejected if (clue := _rejection(pod))]
+    # The kubelet gives a reason when it rejects a pod, such as UnexpectedAdmissionError.
+    clues += [(pod, _said(pod, pod["status"])) for pod in rejected if pod["status"].get("reason")]
     for group in grouped(clues, lambda pair: pair[1].detail.partition(":")[0]).values():
         pods, clue = [pod for pod, _ in group], group[0][1]
         yield Finding(
@@ -76,11 +77,6 @@ def _clue(view: SnapshotView, pod: Obj) -> Evidence | None:
     # One warning and then silence is a fault that passed.
     repeats = last.get("type") == "Warning" and (last.get("count", 1) > 1 or len(events) > 1)
     return event_evidence(last) if repeats and view.now - last_seen(last) < _RECENT else None
-
-
-def _rejection(pod: Obj) -> Evidence | None:
-    """The kubelet's, such as UnexpectedAdmissionError."""
-    return _said(pod, pod["status"]) if pod["status"].get("reason") else None
 
 
 def _said(pod: Obj, state: Obj) -> Evidence:

@@ -1,4 +1,4 @@
-"""A snapshot sorted once for all the rules, so that a healthy pod costs one look."""
+"""A snapshot sorted once for all the rules, so that a healthy pod is read only once."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from launcher.kube import labels
-from launcher.kube.kinds import Obj
+from launcher.kube.kinds import CONFIG_MAP, Obj
 from launcher.kube.nodes import Node
 from launcher.kube.objects import (
     annotations_of,
@@ -22,6 +22,7 @@ from launcher.kube.objects import (
 )
 from launcher.kube.pods import container_statuses, node_of, phase_of
 from launcher.kube.snapshot import Snapshot
+from launcher.placement.fit import NodeInfo, node_infos
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -38,7 +39,7 @@ class SnapshotView:
         self.explained: set[str] = set()
         """The subjects of the findings so far."""
         self.deferred: set[str] = set()
-        """The objects that a stack speaks of, and their pods."""
+        """The objects that an integration's findings are about, and their pods."""
         self.live: list[Obj] = []
         """Every pod that is neither finished nor being deleted."""
         self.ended: list[Obj] = []
@@ -142,6 +143,10 @@ class SnapshotView:
         )
 
     @cached_property
+    def node_infos(self) -> list[NodeInfo]:
+        return list(node_infos(self.snapshot).values())
+
+    @cached_property
     def by_owner(self) -> dict[str, list[Obj]]:
         return grouped(self.snapshot.pods, owner_of)
 
@@ -161,12 +166,7 @@ class SnapshotView:
         snapshot = self.snapshot
         traces = [
             *(kind.group for kind, objects in snapshot.objects.items() if objects),
-            *(
-                name_of(obj)
-                for kind, objects in snapshot.objects.items()
-                if kind.name == "ConfigMap"
-                for obj in objects
-            ),
+            *map(name_of, snapshot.all(CONFIG_MAP)),
             *map(source_of, snapshot.events),
             *{key for node in (snapshot.nodes or {}).values() for key in node.labels},
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from html import escape
 from importlib.resources import files
 
@@ -67,12 +67,8 @@ def _tag(name: str, classes: str, *children: str, **attributes: str) -> _Html:
     return _Html(f"<{name}{opening}>{inner}</{name}>")
 
 
-def _div(classes: str, *children: str, **attributes: str) -> _Html:
-    return _tag("div", classes, *children, **attributes)
-
-
-def _span(classes: str, *children: str, **attributes: str) -> _Html:
-    return _tag("span", classes, *children, **attributes)
+_div = partial(_tag, "div")
+_span = partial(_tag, "span")
 
 
 def _racks(everything: Sequence[Rack]) -> str:

@@ -3,6 +3,7 @@
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.labels import CHANNEL_DRIVER
+from launcher.sandbox import crds
 from launcher.sandbox.settings import DRIVER_NAMESPACE, Settings
 
 DRIVER_CONTROLLER = "nvidia-dra-driver-gpu-controller"
@@ -77,23 +78,7 @@ def domain_crd() -> Obj:
         ["name"], name=text, ipAddress=text, cliqueID=text, index=number, status=readiness
     )
     status = _object(["status"], status=readiness, nodes={"type": "array", "items": member})
-    kind = kinds.COMPUTE_DOMAIN
-    version = {
-        "name": kind.api_version.partition("/")[2],
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": _object([], spec=spec, status=status)},
-    }
-    return kinds.CRD.new(
-        DOMAIN_CRD,
-        spec={
-            "group": kind.group,
-            "scope": "Namespaced",
-            "names": {"kind": kind.name, "plural": kind.plural},
-            "versions": [version],
-        },
-    )
+    return crds.define(kinds.COMPUTE_DOMAIN, "Namespaced", _object([], spec=spec, status=status))
 
 
 def _object(required: list[str], /, **properties: Obj) -> Obj:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from launcher.cluster.api import Api, path_of
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ignoring
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import name_of
@@ -30,12 +30,9 @@ def collect_orphans(api: Api, pods: list[Obj]) -> None:
     def collect(pod: Obj) -> None:
         where = (kinds.POD, name_of(pod), pod["metadata"]["namespace"])
         failed = {"status": {"phase": "Failed", "conditions": [reason]}}
-        try:
-            if not is_finished(pod):
+        if not is_finished(pod):
+            with ignoring(404):
                 api.patch(*where, failed, how="strategic", subresource="status")
-        except ApiError as error:
-            if error.status != 404:
-                raise
         api.delete(pod, grace=0)
 
     in_parallel(collect, pods)
@@ -48,10 +45,7 @@ def _drop_finalizers(api: Api, objects: Iterable[Obj]) -> None:
     def drop(obj: Obj) -> None:
         metadata = obj["metadata"]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": None}}
-        try:
+        with ignoring(404, 409, 422):
             api.patch(Kind.of(obj), name_of(obj), metadata.get("namespace"), patch)
-        except ApiError as error:
-            if error.status not in (404, 409, 422):
-                raise
 
     in_parallel(drop, [obj for obj in objects if obj["metadata"].get("finalizers")])

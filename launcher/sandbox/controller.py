@@ -12,7 +12,7 @@ from typing import Self
 
 from launcher.cluster.api import Api
 from launcher.cluster.failures import ApiError
-from launcher.cluster.informer import Informer, trimmed
+from launcher.cluster.informer import Informer, key_of, trimmed
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import digest
@@ -23,35 +23,30 @@ Listener = Callable[[Obj | None, Obj | None], None]
 _log = logging.getLogger(__name__)
 
 
-def key_of(obj: Obj) -> str:
-    """`namespace/name`, with an empty namespace for a cluster-wide object."""
-    return f"{obj['metadata'].get('namespace', '')}/{name_of(obj)}"
-
-
 class Feed:
     """Every object of one kind, watched once however many controllers listen."""
 
     def __init__(self, api: Api, kind: Kind) -> None:
         self.listeners: list[Listener] = []
         self._api, self._kind = api, kind
-        self._mirror = self._new_mirror()
+        self._informer = self._new_informer()
 
     def get(self, key: str) -> Obj | None:
-        return self._mirror.get(key)
+        return self._informer.get(key)
 
     def values(self) -> list[Obj]:
-        return self._mirror.values()
+        return self._informer.values()
 
     def start(self) -> None:
         """Also starts afresh, as is needed once the kind's CRD has been removed and put back."""
-        self._mirror.stop()
-        self._mirror = self._new_mirror()
-        self._mirror.start()
+        self._informer.stop()
+        self._informer = self._new_informer()
+        self._informer.start()
 
     def stop(self) -> None:
-        self._mirror.stop()
+        self._informer.stop()
 
-    def _new_mirror(self) -> Informer[Obj]:
+    def _new_informer(self) -> Informer[Obj]:
         return Informer(self._api, self._kind, keep=trimmed, on_change=self._changed)
 
     def _changed(self, key: str, old: Obj | None, new: Obj | None) -> None:
@@ -139,7 +134,7 @@ class Controller:
         try:
             self.api.create(event)
         except ApiError as error:
-            # Any other refusal, such as a namespace being deleted, loses the event, as it would.
+            # Any other refusal, such as a namespace being deleted, loses the event.
             where = (kinds.EVENT, name, namespace or "default")
             if error.status == 409 and (first := self.api.get(*where)):
                 self.api.patch(*where, {"count": first["count"] + 1, "lastTimestamp": now})
@@ -177,7 +172,7 @@ class Controller:
             try:
                 self._queue.done(key, self.reconcile(key))
             except Exception as error:
-                # Acting on a stale copy ends in one of these, and the retry mends it.
+                # Acting on a stale copy ends in one of these, and the retry fixes it.
                 if not (isinstance(error, ApiError) and error.status in (404, 409)):
                     _log.exception("%s could not reconcile %s", type(self).__name__, key)
                 self._queue.failed(key)

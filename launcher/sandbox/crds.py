@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from launcher.cluster.api import Api, path_of
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ignoring
 from launcher.errors import InvalidInput
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
@@ -24,6 +24,21 @@ Source = str | os.PathLike[str] | Obj
 
 _DIGEST = "sandbox.rack-launcher/digest"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+def define(kind: Kind, scope: str, schema: Obj | None = None) -> Obj:
+    """A CRD with one version. Without a schema it accepts any fields."""
+    schema = schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {
+        "name": kind.api_version.partition("/")[2],
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {"kind": kind.name, "plural": kind.plural}
+    spec = {"group": kind.group, "scope": scope, "names": names, "versions": [version]}
+    return kinds.CRD.new(f"{kind.plural}.{kind.group}", spec=spec)
 
 
 def load(sources: Source | Iterable[Source]) -> dict[str, Obj]:
@@ -65,21 +80,18 @@ def install(api: Api, definitions: dict[str, Obj]) -> None:
 
 def remove(api: Api, names: Iterable[str]) -> None:
     """Returns once they are gone, with their objects, whatever finalizers those had."""
-    doomed = [crd for name in names if (crd := api.get(kinds.CRD, name))]
+    present = [crd for name in names if (crd := api.get(kinds.CRD, name))]
 
     def gone(crd: Obj) -> bool:
         # Left to the API server, which looks every 5 s, an object with a finalizer would stall it.
-        try:
+        with ignoring(404):
             force_delete(api, api.list(kind_of(crd)))
-        except ApiError as error:
-            if error.status != 404:
-                raise
         api.delete(crd)
         return api.get(kinds.CRD, name_of(crd)) is None
 
-    if doomed:
-        wait_for("CRDs to be removed", lambda: all(in_parallel(gone, doomed)))
-        leaving = set(map(kind_of, doomed))
+    if present:
+        wait_for("CRDs to be removed", lambda: all(in_parallel(gone, present)))
+        leaving = set(map(kind_of, present))
         wait_for("CRDs to leave discovery", lambda: leaving.isdisjoint(api.served()))
 
 

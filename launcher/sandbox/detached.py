@@ -1,6 +1,5 @@
 """The one sandbox per user that outlives the command that started it."""
 
-import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from launcher.errors import InvalidInput
 from launcher.sandbox import programs
 from launcher.sandbox.errors import SandboxError
-from launcher.sandbox.install import control_plane_binaries
+from launcher.sandbox.install import control_plane_binaries, locked
 from launcher.sandbox.sandbox import Sandbox
 from launcher.sandbox.scenarios import SCENARIOS
 from launcher.sandbox.settings import DomainMode
@@ -41,16 +40,7 @@ def up(
     sandbox = Sandbox(racks, domain_mode=domain_mode, execute=execute)
     binaries = control_plane_binaries()
     folder = _folder()
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = folder.with_suffix(".lock").open("w")
-    except OSError as error:
-        raise SandboxError(
-            f"Cannot write to {folder.parent}: {error.strerror}. "
-            "Set XDG_STATE_HOME to a writable folder."
-        ) from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder, "XDG_STATE_HOME"):
         if supervisor_of(folder):
             raise SandboxError(
                 f"A sandbox is already up. Use it with KUBECONFIG={folder / programs.KUBECONFIG}, "

@@ -6,22 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from launcher.cluster.api import Api
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ignoring
 from launcher.errors import InvalidInput
-from launcher.kube import kinds
 from launcher.kube.objects import dig
-from launcher.sandbox.settings import (
-    NEVER,
-    SETTINGS_NAME,
-    SETTINGS_NAMESPACE,
-    Behavior,
-    Effect,
-    Rule,
-    Settings,
-)
+from launcher.sandbox.settings import NEVER, SETTINGS_MAP, Behavior, Effect, Rule, Settings
 from launcher.sandbox.waiting import wait_for
-
-_SETTINGS = (kinds.CONFIG_MAP, SETTINGS_NAME, SETTINGS_NAMESPACE)
 
 
 class Where(TypedDict, total=False):
@@ -145,7 +134,7 @@ class Faults:
     def _update(self, change: Callable[[Settings], Mapping[str, Any]]) -> Settings:
         """Replace fields of the settings, and wait until the simulators have taken them up."""
         while True:
-            stored = self.api.get(*_SETTINGS)
+            stored = self.api.get(*SETTINGS_MAP)
             assert stored, "the settings are created as the sandbox starts"
             before = Settings.parse(stored)
             after = dataclasses.replace(before, **change(before))
@@ -153,18 +142,14 @@ class Faults:
                 return before
             after = dataclasses.replace(after, revision=before.revision + 1)
             unchanged = {"resourceVersion": stored["metadata"]["resourceVersion"]}
-            try:
-                self.api.patch(*_SETTINGS, {"metadata": unchanged, "data": after.dump()})
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            else:
+            with ignoring(409):
+                self.api.patch(*SETTINGS_MAP, {"metadata": unchanged, "data": after.dump()})
                 break
         wait_for("the simulators", lambda: self._has_applied(after.revision))
         return after
 
     def _has_applied(self, revision: int) -> bool:
-        return int(dig(self.api.get(*_SETTINGS), "data", "applied", default=-1)) >= revision
+        return int(dig(self.api.get(*SETTINGS_MAP), "data", "applied", default=-1)) >= revision
 
 
 def check_behavior(values: Mapping[str, object]) -> None:

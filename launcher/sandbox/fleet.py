@@ -94,18 +94,18 @@ class Fleet:
 
     def remove_nodes(self, names: Iterable[str]) -> None:
         """Delete nodes with their devices and pods, and wait until their channels are free."""
-        doomed = set(names)
-        if not doomed:
+        removed = set(names)
+        if not removed:
             return
         api = self.api
-        slices = [s for s in api.list(kinds.RESOURCE_SLICE) if s["spec"].get("nodeName") in doomed]
-        in_parallel(api.delete, [*slices, *map(kinds.NODE.new, doomed)])
+        slices = [s for s in api.list(kinds.RESOURCE_SLICE) if s["spec"].get("nodeName") in removed]
+        in_parallel(api.delete, [*slices, *map(kinds.NODE.new, removed)])
 
         def vacated() -> bool:
-            pods = [pod for pod in self._bound_pods() if node_of(pod) in doomed]
+            pods = [pod for pod in self._bound_pods() if node_of(pod) in removed]
             collect_orphans(api, pods)
             return not pods and not any(
-                device["pool"] in doomed
+                device["pool"] in removed
                 for claim in api.list(kinds.RESOURCE_CLAIM)
                 for device in dig(claim, "status", "allocation", "devices", "results", default=())
             )
@@ -140,8 +140,8 @@ class Fleet:
             if not 0 <= nodes <= len(free):
                 raise InvalidInput(f"Cannot fill {nodes} nodes of {rack}: {len(free)} are free.")
             chosen = free[len(free) - nodes :]
-        elif strangers := [name for name in nodes if name not in members]:
-            raise InvalidInput(f"{rack} has no node {strangers[0]}. It has {', '.join(members)}.")
+        elif unknown := [name for name in nodes if name not in members]:
+            raise InvalidInput(f"{rack} has no node {unknown[0]}. It has {', '.join(members)}.")
         else:
             chosen = list(nodes)
         pods = [
@@ -165,20 +165,18 @@ class Fleet:
 
     def lose_node(self, name: str) -> None:
         """Silence a node's kubelet. Its pods turn unready, are evicted and stay Terminating."""
-        self._patch_node(name, {"metadata": {"annotations": {hardware.LOST: str(time.time())}}})
-        self._await_taint(name, "node.kubernetes.io/unreachable", present=True)
+        lost = {"annotations": {hardware.LOST: str(time.time())}}
+        self._patch_node(name, {"metadata": lost}, hardware.UNREACHABLE, tainted=True)
 
     def restore_node(self, name: str) -> None:
-        self._patch_node(name, {"metadata": {"annotations": {hardware.LOST: None}}})
-        self._await_taint(name, "node.kubernetes.io/unreachable", present=False)
+        found = {"annotations": {hardware.LOST: None}}
+        self._patch_node(name, {"metadata": found}, hardware.UNREACHABLE, tainted=False)
 
     def cordon(self, name: str) -> None:
-        self._patch_node(name, {"spec": {"unschedulable": True}})
-        self._await_taint(name, "node.kubernetes.io/unschedulable", present=True)
+        self._patch_node(name, {"spec": {"unschedulable": True}}, hardware.CORDONED, tainted=True)
 
     def uncordon(self, name: str) -> None:
-        self._patch_node(name, {"spec": {"unschedulable": None}})
-        self._await_taint(name, "node.kubernetes.io/unschedulable", present=False)
+        self._patch_node(name, {"spec": {"unschedulable": None}}, hardware.CORDONED, tainted=False)
 
     def _reset_nodes(self) -> None:
         """Leave only the CPU nodes, as they were at first."""
@@ -208,15 +206,15 @@ class Fleet:
     def _bound_pods(self) -> list[Obj]:
         return self.api.list(kinds.POD, fields="spec.nodeName!=")
 
-    def _patch_node(self, name: str, patch: Obj) -> None:
+    def _patch_node(self, name: str, patch: Obj, key: str, *, tainted: bool) -> None:
+        """Returns once the node has, or has lost, the taint that follows from the patch."""
         if not self.api.get(kinds.NODE, name):
             raise InvalidInput(f"The sandbox has no node {name!r}. nodes() lists their names.")
         self.api.patch(kinds.NODE, name, None, patch)
 
-    def _await_taint(self, name: str, key: str, *, present: bool) -> None:
         def settled() -> bool:
             taints = dig(self.api.get(kinds.NODE, name), "spec", "taints", default=())
-            return any(taint["key"] == key for taint in taints) == present
+            return any(taint["key"] == key for taint in taints) == tainted
 
         wait_for(f"the taints of {name} to change", settled)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
@@ -12,6 +13,8 @@ from launcher.kube.resources import GPU
 ZONE = "topology.kubernetes.io/zone"
 DEFAULT_ZONE = "zone-a"
 GPU_TAINT = f"{GPU}=present:NoSchedule"
+UNREACHABLE = "node.kubernetes.io/unreachable"
+CORDONED = "node.kubernetes.io/unschedulable"
 LOST = "sandbox.rack-launcher/lost"
 """Annotation: the node's kubelet has been silent since this time, in seconds since the epoch."""
 CPU_NODES = ("cpu-1", "cpu-2", "cpu-3")
@@ -57,30 +60,11 @@ def node(
     )
 
 
-def tray(
-    name: str,
-    rack: str,
-    *,
-    gpus: int = 4,
-    cpu: int | str = 144,
-    memory: str = "900Gi",
-    zone: str = DEFAULT_ZONE,
-    labels: Mapping[str, str] | None = None,
-    taints: Iterable[str | Obj] = (),
-    resources: Mapping[str, int | str] | None = None,
-) -> Obj:
-    """One GB200 compute tray. It also needs its `channel_slice`."""
-    return node(
-        name,
-        gpus=gpus,
-        cpu=cpu,
-        memory=memory,
-        arch="arm64",
-        zone=zone,
-        labels={CLIQUE: rack, f"{GPU}.product": "NVIDIA-GB200", **(labels or {})},
-        taints=taints,
-        resources=resources,
-    )
+def tray(name: str, rack: str, labels: Mapping[str, str] | None = None, **options: Any) -> Obj:
+    """One GB200 compute tray, with `options` as for `node`. It also needs its `channel_slice`."""
+    gb200: Obj = {"gpus": 4, "cpu": 144, "memory": "900Gi", "arch": "arm64"}
+    labels = {CLIQUE: rack, f"{GPU}.product": "NVIDIA-GB200", **(labels or {})}
+    return node(name, labels=labels, **gb200 | options)
 
 
 def channel_slice(created_node: Obj) -> Obj:

@@ -1,12 +1,13 @@
 """Programs from conda-forge, installed into the user's cache on first use."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from launcher.sandbox.errors import SandboxError
@@ -91,18 +92,26 @@ def cached(name: str, key: Sequence[str], what: str, fill: Callable[[Path, int],
     prefix = cache / f"{name}-{digest}"
     if (prefix / _COMPLETE).exists():
         return prefix
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        lock = (cache / f"{prefix.name}.lock").open("w")
-    except OSError as error:
-        raise SandboxError(
-            f"Cannot write to {cache}: {error.strerror}. Set XDG_CACHE_HOME to a writable folder."
-        ) from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(prefix, "XDG_CACHE_HOME") as lock:
         if not (prefix / _COMPLETE).exists():
             print(f"Installing {what} into {prefix} (first use only)", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            fill(prefix, lock.fileno())
+            fill(prefix, lock)
             (prefix / _COMPLETE).touch()
     return prefix
+
+
+@contextlib.contextmanager
+def locked(folder: Path, variable: str) -> Iterator[int]:
+    """Hold a lock file beside the folder. The environment `variable` would move them both."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = folder.with_name(f"{folder.name}.lock").open("w")
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot write to {folder.parent}: {error.strerror}. "
+            f"Set {variable} to a writable folder."
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock.fileno()

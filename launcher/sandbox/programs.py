@@ -30,10 +30,10 @@ _CONTROLLERS_OFF = (
 )
 
 
-def kubeconfig(server: str, authority: Path, token: str) -> str:
+def kubeconfig(server: str, folder: Path, token: str, namespace: str = "default") -> str:
     # Given inline, the Python client would copy it to a file that a killed process leaves behind.
-    cluster = {"server": server, "certificate-authority": str(authority)}
-    context = {"cluster": "sandbox", "user": "sandbox", "namespace": "default"}
+    cluster = {"server": server, "certificate-authority": str(folder / "ca.crt")}
+    context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -42,18 +42,6 @@ def kubeconfig(server: str, authority: Path, token: str) -> str:
         "users": [{"name": "sandbox", "user": {"token": token}}],
         "contexts": [{"name": "sandbox", "context": context}],
     }
-    return json.dumps(config, indent=2)
-
-
-def own_server() -> str:
-    return str(json.loads(Path(KUBECONFIG).read_text())["clusters"][0]["cluster"]["server"])
-
-
-def with_token(original: str, token: str, namespace: str) -> str:
-    """A kubeconfig like the original, for another user and namespace."""
-    config = json.loads(original)
-    config["users"][0]["user"]["token"] = token
-    config["contexts"][0]["context"]["namespace"] = namespace
     return json.dumps(config, indent=2)
 
 
@@ -70,16 +58,7 @@ def write_settings(folder: Path, token: str) -> None:
 
 
 def flags(port: int, kubelet_port: int) -> dict[str, list[str]]:
-    return {
-        "etcd": _etcd(),
-        "kube-apiserver": _apiserver(port, kubelet_port),
-        "kube-scheduler": ["--config=scheduler.json", "--secure-port=0"],
-        "kube-controller-manager": _controller_manager(),
-    }
-
-
-def _etcd() -> list[str]:
-    return [
+    etcd = [
         "--data-dir=etcd",
         f"--listen-client-urls={_ETCD_CLIENTS}",
         f"--advertise-client-urls={_ETCD_CLIENTS}",
@@ -88,10 +67,7 @@ def _etcd() -> list[str]:
         f"--initial-cluster=default={_ETCD_PEERS}",
         "--unsafe-no-fsync",
     ]
-
-
-def _apiserver(port: int, kubelet_port: int) -> list[str]:
-    return [
+    apiserver = [
         f"--etcd-servers={_ETCD_CLIENTS}",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
@@ -118,10 +94,7 @@ def _apiserver(port: int, kubelet_port: int) -> list[str]:
         "--feature-gates=WatchList=false",
         "--profiling=false",
     ]
-
-
-def _controller_manager() -> list[str]:
-    return [
+    controller_manager = [
         f"--kubeconfig={KUBECONFIG}",
         "--leader-elect=false",
         "--secure-port=0",
@@ -133,3 +106,9 @@ def _controller_manager() -> list[str]:
         "--flex-volume-plugin-dir=volume-plugins",
         "--pvclaimbinder-sync-period=2s",
     ]
+    return {
+        "etcd": etcd,
+        "kube-apiserver": apiserver,
+        "kube-scheduler": ["--config=scheduler.json", "--secure-port=0"],
+        "kube-controller-manager": controller_manager,
+    }

@@ -7,17 +7,20 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from launcher.cluster.api import Api, path_of
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ApiError, ignoring
 from launcher.errors import ClusterError, InvalidInput
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import name_of
 from launcher.sandbox import addons, crds, dynamo, programs
-from launcher.sandbox.autoscalers import Autoscaling
+from launcher.sandbox.autoscalers.cluster_autoscaler import ClusterAutoscaler
+from launcher.sandbox.autoscalers.karpenter import NODE_CLAIM, NODE_POOL, Karpenter
+from launcher.sandbox.autoscalers.options import Options, Pool
 from launcher.sandbox.controller import Controller
 from launcher.sandbox.errors import SandboxError
 from launcher.sandbox.faults import Faults, check_behavior
@@ -43,7 +46,7 @@ MAX_RACKS = 256
 _Crds = crds.Source | Iterable[crds.Source]
 
 
-class Sandbox(Fleet, Faults, Autoscaling):
+class Sandbox(Fleet, Faults):
     """A control plane of its own, with `racks` NVL72 racks named rack-1, rack-2 and so on.
 
     It ends with this process at the latest. `crds` names the driver's own CRDs, to install in
@@ -67,7 +70,7 @@ class Sandbox(Fleet, Faults, Autoscaling):
         check_behavior(durations or {})
         behavior = {**LIFELIKE, **(durations or {}), "execute": execute}
         self._racks = racks
-        self._first = Settings(domain_mode=domain_mode, rules=(Rule(0, "behavior", behavior),))
+        self._initial = Settings(domain_mode=domain_mode, rules=(Rule(0, "behavior", behavior),))
         self._driver_crds = _driver_crds(crds)
         self._supervision: Supervision | None = None
         self._controllers: list[Controller] = []
@@ -149,6 +152,35 @@ class Sandbox(Fleet, Faults, Autoscaling):
         folder = dynamo.write_programs(self.kubeconfig.with_name("dynamo"))
         return self.add_image(images, bin=folder, env=dynamo.ENV)
 
+    def add_autoscaler(
+        self,
+        kind: Literal["cluster-autoscaler", "karpenter"] = "cluster-autoscaler",
+        *pools: Pool,
+        **options: Any,
+    ) -> None:
+        """Run an autoscaler until `reset`. Calling again changes its pools and options.
+
+        The default is one empty `Pool()`. `options` are the fields of `Options`.
+        """
+        if kind not in ("cluster-autoscaler", "karpenter"):
+            raise InvalidInput(
+                f"The autoscaler is 'cluster-autoscaler' or 'karpenter', not {kind!r}."
+            )
+        known = Options.__dataclass_fields__.keys() - {"pools"}
+        if unknown := options.keys() - known:
+            raise InvalidInput(
+                f"An autoscaler has no option {min(unknown)!r}. It has {', '.join(sorted(known))}."
+            )
+        chosen = Options(pools or (Pool(),), **options)
+        needed = []
+        if kind == "karpenter":
+            needed = [crds.define(NODE_POOL, "Cluster"), crds.define(NODE_CLAIM, "Cluster")]
+        elif chosen.provisioning_requests != "absent":
+            needed = [crds.define(kinds.PROVISIONING_REQUEST, "Namespaced")]
+        present = crds.installed(self.api)  # upstream's own definitions are kept
+        self.install_crds([crd for crd in needed if name_of(crd) not in present])
+        self.enable(Karpenter if kind == "karpenter" else ClusterAutoscaler, **asdict(chosen))
+
     def install_crds(self, sources: _Crds) -> list[str]:
         """Install the CRDs in YAML files or folders, and return their names once they are served.
 
@@ -192,10 +224,10 @@ class Sandbox(Fleet, Faults, Autoscaling):
         """A kubeconfig with only that service account's rights. The account is made if need be."""
         self._ensure(kinds.SERVICE_ACCOUNT.new(service_account, namespace))
         path = path_of(kinds.SERVICE_ACCOUNT, namespace, service_account) + "/token"
-        token = self.api.request("POST", path, {"spec": {"expirationSeconds": 30 * 86400}})
+        reply = self.api.request("POST", path, {"spec": {"expirationSeconds": 30 * 86400}})
+        token = reply["status"]["token"]
         file = self.kubeconfig.with_name(f"kubeconfig.{namespace}.{service_account}")
-        text = programs.with_token(self.kubeconfig.read_text(), token["status"]["token"], namespace)
-        file.write_text(text)
+        file.write_text(programs.kubeconfig(self.api.access().host, file.parent, token, namespace))
         return file
 
     def restart_apiserver(self, downtime: float = 0) -> None:
@@ -234,20 +266,17 @@ class Sandbox(Fleet, Faults, Autoscaling):
         until("the API server", lambda: self.api.open("/readyz", {}, seconds=5).read())
         until("its namespaces", lambda: self.api.get(kinds.NAMESPACE, SETTINGS_NAMESPACE))
         crds.install(self.api, self._driver_crds)
-        data = self._first.dump()
+        data = self._initial.dump()
         self.api.create(kinds.CONFIG_MAP.new(SETTINGS_NAME, SETTINGS_NAMESPACE, data=data))
         in_parallel(self.add_namespace, ["default", OTHER_TEAM, DRIVER_NAMESPACE])
-        self._install_addons(self._first)
+        self._install_addons(self._initial)
         self._reset_nodes()
         for number in range(1, self._racks + 1):
             self.add_rack(f"rack-{number}")
         until("the simulators", lambda: self._has_applied(0))
         # This pod runs only once the controller manager, scheduler and kubelets all work.
         running = "status.phase=Running"
-        until(
-            "its first pod",
-            lambda: self.api.list(kinds.POD, DRIVER_NAMESPACE, fields=running),
-        )
+        until("its first pod", lambda: self.api.list(kinds.POD, DRIVER_NAMESPACE, fields=running))
 
     def _connect(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
@@ -255,16 +284,11 @@ class Sandbox(Fleet, Faults, Autoscaling):
 
     def _install_addons(self, settings: Settings) -> None:
         self.api.apply(addons.driver_controller(settings))
-        for objects in (addons.device_classes(), addons.storage_classes()):
-            present = set(map(name_of, self.api.list(kinds.Kind.of(objects[0]))))
-            in_parallel(self._ensure, [obj for obj in objects if name_of(obj) not in present])
+        in_parallel(self._ensure, [*addons.device_classes(), *addons.storage_classes()])
 
     def _ensure(self, obj: Obj) -> None:
-        try:
+        with ignoring(409):
             self.api.create(obj)
-        except ApiError as error:
-            if error.status != 409:
-                raise
 
     def _stop_at_exit(self, starter: int) -> None:
         if os.getpid() == starter:  # not in a forked child

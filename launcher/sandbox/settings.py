@@ -9,11 +9,13 @@ from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of
 
 SETTINGS_NAME = "launcher-sandbox"
 SETTINGS_NAMESPACE = "kube-system"
+SETTINGS_MAP = (kinds.CONFIG_MAP, SETTINGS_NAME, SETTINGS_NAMESPACE)
 DRIVER_NAMESPACE = "nvidia-dra-driver-gpu"
 OTHER_TEAM = "other-team"
 """The namespace of the pods that `fill_rack` makes."""

@@ -48,7 +48,7 @@ class Supervision:
         )
 
     def check(self) -> None:
-        """Raise, with its last words, if the supervisor that `start` started has ended."""
+        """Raise, with the last line of its stderr, if the supervisor has ended."""
         if self._child and self._child.poll() is not None:
             complaint = self._child.communicate()[1].decode(errors="replace").strip()
             why = complaint.rpartition("\n")[2] or "it was told to stop"

@@ -65,11 +65,9 @@ class Supervisor:
         programs.write_settings(self._folder, self._token)
         (self._folder / programs.POD_PROGRAMS).mkdir()
         (self._folder / programs.POD_PROGRAMS / "etcd").symlink_to(self._binaries / "etcd")
-        authority = self._folder / "ca.crt"
+        server = f"https://127.0.0.1:{self._port}"
         draft = self._folder / "kubeconfig.draft"
-        draft.write_text(
-            programs.kubeconfig(f"https://127.0.0.1:{self._port}", authority, self._token)
-        )
+        draft.write_text(programs.kubeconfig(server, self._folder, self._token))
         draft.rename(self._folder / programs.KUBECONFIG)
         self._spawn("kube-apiserver")
         self._spawn_simulators()

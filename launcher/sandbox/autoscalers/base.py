@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher.cluster.api import path_of
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import Node
@@ -15,7 +14,8 @@ from launcher.kube.pods import is_finished, node_of
 from launcher.kube.resources import GPU
 from launcher.sandbox.autoscalers.cloud import SET_UP, Cloud, Machine
 from launcher.sandbox.autoscalers.options import Options, Pool
-from launcher.sandbox.autoscalers.packing import Bin, place
+from launcher.sandbox.autoscalers.packing import Bin, pack, place
+from launcher.sandbox.cleanup import delete_all
 from launcher.sandbox.controller import Controller
 
 _SCAN_SECONDS = 0.1
@@ -28,12 +28,14 @@ class Autoscaler(Controller):
     pool_label: str
     protection: tuple[str, str]
     """The pod annotation that keeps a node."""
+    eviction: tuple[str, str]
+    """The reason and message of the event for a pod that it evicts."""
 
     def setup(self) -> None:
         self.cloud = Cloud(self.api, self.pool_label)
         self.nodes = self.watch(kinds.NODE, lambda _: ())
         self.pods = self.watch(kinds.POD, lambda _: ())
-        self.closed_until: dict[str, float] = {}
+        self.backoff_until: dict[str, float] = {}
         """The pools that are left alone after a stock-out."""
         self._first_seen: dict[str, float] = {}
         self._told: dict[tuple[str, str], float] = {}
@@ -43,10 +45,9 @@ class Autoscaler(Controller):
         self.enqueue("loop")
 
     def teardown(self) -> None:
-        # Its events would pass for a sign that it is still there.
-        ours = {"fieldSelector": f"source={self.source}"}
+        # A client would conclude from its events that it still runs.
         for namespace in ("default", "kube-system"):
-            self.api.request("DELETE", path_of(kinds.EVENT, namespace), query=ours)
+            delete_all(self.api, kinds.EVENT, namespace, fieldSelector=f"source={self.source}")
 
     def reconcile(self, key: str) -> float:
         self.config, self.now = Options.parse(self.options), time.time()
@@ -74,9 +75,6 @@ class Autoscaler(Controller):
         """Write the autoscaler's own objects."""
         raise NotImplementedError
 
-    def evicting(self, pod: Obj) -> None:
-        raise NotImplementedError
-
     def template(self, pool: Pool) -> Node:
         """What a new node is imagined to be."""
         node = self.cloud.template(pool)
@@ -91,8 +89,13 @@ class Autoscaler(Controller):
         ordered = {m.name for m in self.cloud.starting.values() if m.pool == pool.name}
         return len(ordered.union(map(name_of, self.members(pool))))
 
-    def is_closed(self, pool: Pool) -> bool:
-        return self.now < self.closed_until.get(pool.name, 0)
+    def estimate(self, pool: Pool, pods: list[Obj]) -> list[Bin]:
+        """The new nodes that the pool may add for these pods."""
+        room = 0 if self.in_backoff(pool) else pool.max_nodes - self.size(pool)
+        return pack(pods, self.template(pool), room) if room > 0 else []
+
+    def in_backoff(self, pool: Pool) -> bool:
+        return self.now < self.backoff_until.get(pool.name, 0)
 
     def tell(self, pod: Obj, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an event, unless the pod had one with that reason a moment ago."""
@@ -141,7 +144,7 @@ class Autoscaler(Controller):
             self.cloud.remove(name)
             for pod in bins[name].pods:
                 if node_of(pod):
-                    self.evicting(pod)
+                    self.tell(pod, *self.eviction)
                     self.api.delete(pod, grace=0)
 
     def _is_unneeded(self, name: str, bins: dict[str, Bin]) -> bool:

@@ -25,9 +25,9 @@ class Machine:
     pool: str
     rack: str
     ordered: float
-    place: int
-    """In its order."""
-    doomed: bool
+    position: int
+    """Among the machines that were ordered together."""
+    fails: bool
     stage: int = ORDERED
     since: float = 0.0
 
@@ -51,22 +51,22 @@ class Cloud:
     def order(self, pool: Pool, count: int, nodes: Collection[Obj], now: float) -> list[Machine]:
         """Empty where the cloud says at once that it is out of stock."""
         self._orders[pool.name] += 1
-        doomed = self._orders[pool.name] <= pool.stock_outs
-        if doomed and not pool.fails_late:
+        fails = self._orders[pool.name] <= pool.stock_outs
+        if fails and not pool.fails_late:
             return []
         racks = {name_of(node): labels_of(node).get(CLIQUE) for node in nodes}
         racks |= {machine.name: machine.rack for machine in self.starting.values()}
         filled, machines = Counter(racks.values()), []
-        for place in range(count):
-            self._made[pool.name] += not doomed
+        for position in range(count):
+            self._made[pool.name] += not fails
             if self._made[pool.name] <= pool.scattered:
                 rack = f"{pool.name}-far-{self._made[pool.name]}"
             else:
                 usual = (f"{pool.name}-{number}" for number in itertools.count(1))
                 rack = next(rack for rack in usual if filled[rack] < pool.rack_size)
             filled[rack] += 1
-            name = f"{pool.name}-o{self._orders[pool.name]}n{place + 1:02}"
-            machines.append(Machine(name, pool.name, rack, now, place, doomed))
+            name = f"{pool.name}-o{self._orders[pool.name]}n{position + 1:02}"
+            machines.append(Machine(name, pool.name, rack, now, position, fails))
         self.starting |= {machine.name: machine for machine in machines}
         return machines
 
@@ -74,7 +74,7 @@ class Cloud:
         """Take each machine's next step if it is due. Returns those that will never come."""
         failed = []
         for machine in [each for each in self.starting.values() if each.pool == pool.name]:
-            if machine.doomed:
+            if machine.fails:
                 if now >= machine.ordered + pool.boot:
                     failed.append(self.starting.pop(machine.name))
             elif machine.stage < SET_UP and now >= self._due(pool, machine):
@@ -84,7 +84,7 @@ class Cloud:
 
     def _due(self, pool: Pool, machine: Machine) -> float:
         if machine.stage == ORDERED:
-            return machine.ordered + pool.boot + machine.place * pool.stagger
+            return machine.ordered + pool.boot + machine.position * pool.stagger
         if machine.stage == HAS_CHANNEL:
             return machine.since + (pool.setup if pool.startup_taint else 0)
         return machine.since + pool.equip

@@ -15,7 +15,7 @@ from launcher.kube.objects import annotations_of, condition, dig, format_time, h
 from launcher.sandbox.autoscalers.base import Autoscaler
 from launcher.sandbox.autoscalers.cloud import SET_UP, Machine
 from launcher.sandbox.autoscalers.options import Pool
-from launcher.sandbox.autoscalers.packing import Bin, pack, place
+from launcher.sandbox.autoscalers.packing import Bin, place
 
 _STATUS = kinds.CONFIG_MAP.new("cluster-autoscaler-status", "kube-system")
 _ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
@@ -28,6 +28,7 @@ class ClusterAutoscaler(Autoscaler):
     source = "cluster-autoscaler"
     pool_label = "sandbox.rack-launcher/node-group"
     protection = ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")
+    eviction = ("ScaleDown", "deleting pod for node scale down")
 
     def setup(self) -> None:
         self._failures: Counter[str] = Counter()
@@ -54,14 +55,14 @@ class ClusterAutoscaler(Autoscaler):
             and _CONSUMES not in annotations_of(pod)
         ]
         if left := [pod for pod in considered if not place(pod, bins.values())]:
-            self._help(left)
+            self._grow_for(left)
         elif self.config.provisioning_requests == "served":
             self._serve_requests(bins)
 
     def out_of_stock(self, pool: Pool, machines: Sequence[Machine]) -> None:
         pause = self.config.backoff * min(2 ** self._failures[pool.name], 6)
         self._failures[pool.name] += 1
-        self.closed_until[pool.name] = self.now + pause
+        self.backoff_until[pool.name] = self.now + pause
         if machines:
             self._report(
                 "ScaleUpFailed",
@@ -72,9 +73,6 @@ class ClusterAutoscaler(Autoscaler):
         else:
             message = f"Scale-up failed for group {pool.name}: {_STOCK_OUT['errorMessage']}"
             self._report("FailedToScaleUpGroup", message)
-
-    def evicting(self, pod: Obj) -> None:
-        self.tell(pod, "ScaleDown", "deleting pod for node scale down")
 
     def publish(self) -> None:
         groups = [self._group_status(pool) for pool in self.config.pools]
@@ -93,15 +91,15 @@ class ClusterAutoscaler(Autoscaler):
     def _group_status(self, pool: Pool) -> Obj:
         coming = any(m.pool == pool.name and m.stage < SET_UP for m in self.cloud.starting.values())
         scale_up: Obj = {"status": "InProgress" if coming else "NoActivity"}
-        if self.is_closed(pool):
+        if self.in_backoff(pool):
             scale_up = {"status": "Backoff", "backoffInfo": dict(_STOCK_OUT)}
         sizes = {"cloudProviderTarget": self.size(pool), "minSize": 0, "maxSize": pool.max_nodes}
         return {"name": pool.name, "health": {"status": "Healthy", **sizes}, "scaleUp": scale_up}
 
-    def _help(self, pods: list[Obj]) -> None:
+    def _grow_for(self, pods: list[Obj]) -> None:
         """Grow one group, part-way if need be, or tell the pods why none grows."""
         for pool in self.config.pools:
-            if bins := self._estimate(pool, pods):
+            if bins := self.estimate(pool, pods):
                 before = self.size(pool)
                 if self._grow(pool, len(bins)):
                     change = f"{pool.name} {before}->{before + len(bins)} (max: {pool.max_nodes})"
@@ -117,15 +115,9 @@ class ClusterAutoscaler(Autoscaler):
             self.tell(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {said}")
 
     def _skipped(self, pool: Pool) -> str | None:
-        if self.is_closed(pool):
+        if self.in_backoff(pool):
             return "in backoff after failed scale-up"
         return "max node group size reached" if self.size(pool) >= pool.max_nodes else None
-
-    def _estimate(self, pool: Pool, pods: list[Obj]) -> list[Bin]:
-        if self._skipped(pool):
-            return []
-        template = self.template(pool)
-        return pack(pods, lambda: Bin(template), pool.max_nodes - self.size(pool))
 
     def _grow(self, pool: Pool, count: int) -> bool:
         before = self.size(pool)
@@ -178,7 +170,7 @@ class ClusterAutoscaler(Autoscaler):
                 self._set(request, "Provisioned", "CapacityIsFound", found)
                 return
             for pool in self.config.pools:
-                new = self._estimate(pool, left)
+                new = self.estimate(pool, left)
                 if sum(len(each.pods) for each in new) == len(left) and self._grow(pool, len(new)):
                     self._set(request, "Provisioned", "CapacityIsProvisioned", found)
                     return
@@ -200,10 +192,4 @@ class ClusterAutoscaler(Autoscaler):
         others = [c for c in dig(request, "status", "conditions", default=()) if c["type"] != kind]
         new = {"type": kind, "status": status, "reason": reason, "message": message}
         conditions = [*others, new | {"lastTransitionTime": format_time(self.now)}]
-        return self.api.patch(
-            kinds.PROVISIONING_REQUEST,
-            name_of(request),
-            request["metadata"]["namespace"],
-            {"status": {"conditions": conditions}},
-            subresource="status",
-        )
+        return self.api.patch_status(request, {"conditions": conditions})

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.nodes import required_node_terms
-from launcher.kube.objects import dig, format_time, name_of
+from launcher.kube.objects import format_time
 from launcher.sandbox import hardware
 from launcher.sandbox.autoscalers.base import Autoscaler
 from launcher.sandbox.autoscalers.cloud import JOINED, SET_UP, Machine
 from launcher.sandbox.autoscalers.options import Pool
-from launcher.sandbox.autoscalers.packing import REQUIRED, Bin, pack, place
+from launcher.sandbox.autoscalers.packing import Bin, place, required_terms
 
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool")
 NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim")
@@ -27,6 +27,7 @@ class Karpenter(Autoscaler):
     source = "karpenter"
     pool_label = "karpenter.sh/nodepool"
     protection = ("karpenter.sh/do-not-disrupt", "true")
+    eviction = ("Evicted", "Evicted pod: Underutilized")
 
     def setup(self) -> None:
         self._pools: dict[str, Pool] = {}
@@ -43,7 +44,7 @@ class Karpenter(Autoscaler):
             else:
                 left.append(pod)
         for pool in self.config.pools:
-            if left and not self.is_closed(pool):
+            if left:
                 launched = self._launch(pool, left)
                 nominated += launched
                 helped = {id(pod) for pod, _ in launched}
@@ -57,7 +58,7 @@ class Karpenter(Autoscaler):
 
     def out_of_stock(self, pool: Pool, machines: Sequence[Machine]) -> None:
         """The pods are told nothing now. The provider hides the offering for a while."""
-        self.closed_until[pool.name] = self.now + self.config.backoff
+        self.backoff_until[pool.name] = self.now + self.config.backoff
         for machine in machines:
             if machine.name in self._claims:
                 claim, _ = self._claims.pop(machine.name)
@@ -66,9 +67,6 @@ class Karpenter(Autoscaler):
                     claim, "InsufficientCapacityError", message, source=self.source, warning=True
                 )
                 self.api.delete(claim)
-
-    def evicting(self, pod: Obj) -> None:
-        self.tell(pod, "Evicted", "Evicted pod: Underutilized")
 
     def publish(self) -> None:
         for pool in self.config.pools:
@@ -90,7 +88,7 @@ class Karpenter(Autoscaler):
             claim = self.api.apply(NODE_CLAIM.new(machine.name, metadata=metadata, spec=spec))
             self._claims[machine.name] = claim, [False] * len(_STAGES)
         claim, before = self._claims[machine.name]
-        reached = [machine.stage >= stage and not machine.doomed for stage in _STAGES.values()]
+        reached = [machine.stage >= stage and not machine.fails for stage in _STAGES.values()]
         if reached != before:
             conditions = [
                 {
@@ -102,14 +100,12 @@ class Karpenter(Autoscaler):
                 }
                 for kind, done in zip(_STAGES, reached, strict=True)
             ]
-            status = {"status": {"conditions": conditions}}
-            self.api.patch(NODE_CLAIM, name_of(claim), None, status, subresource="status")
+            self.api.patch_status(claim, {"conditions": conditions})
             self._claims[machine.name] = claim, reached
 
     def _launch(self, pool: Pool, pods: list[Obj]) -> list[tuple[Obj, str]]:
         """The pods that get a new node, each with its name."""
-        template = self.template(pool)
-        if not (bins := pack(pods, lambda: Bin(template), pool.max_nodes - self.size(pool))):
+        if not (bins := self.estimate(pool, pods)):
             return []
         if not (machines := self.cloud.order(pool, len(bins), self.nodes.values(), self.now)):
             self.out_of_stock(pool, ())
@@ -119,7 +115,7 @@ class Karpenter(Autoscaler):
         template, spec = self.template(pool), pod["spec"]
         objection = Bin(template).objection(pod)
         if objection is None:
-            if self.is_closed(pool):
+            if self.in_backoff(pool):
                 return "no instance type has the required offering"
             return f'node limits have been exhausted for nodepool "{pool.name}"'
         if taints := template.untolerated(spec):
@@ -129,7 +125,7 @@ class Karpenter(Autoscaler):
         keys = [
             *spec.get("nodeSelector", ()),
             *(r["key"] for t in required_node_terms(spec) for r in t.get("matchExpressions", ())),
-            *(t["topologyKey"] for t in dig(spec, "affinity", "podAffinity", REQUIRED, default=())),
+            *(t["topologyKey"] for t in required_terms(spec, "podAffinity")),
         ]
         if unknown := [key for key in keys if key not in template.labels]:
             return f'incompatible requirements, label "{unknown[0]}" does not have known values'

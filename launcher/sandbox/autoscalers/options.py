@@ -58,5 +58,4 @@ class Options:
 
     @classmethod
     def parse(cls, stored: Obj) -> Options:
-        rest = {key: value for key, value in stored.items() if key != "pools"}
-        return cls(tuple(Pool(**pool) for pool in stored["pools"]), **rest)
+        return cls(**stored | {"pools": tuple(Pool(**pool) for pool in stored["pools"])})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from launcher.kube.kinds import Obj
@@ -12,7 +12,7 @@ from launcher.kube.nodes import Node
 from launcher.kube.objects import dig, labels_of
 from launcher.kube.resources import pod_requests
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass
@@ -37,9 +37,11 @@ class Bin:
         for name, amount in pod_requests(spec).items():
             if self.used[name] + amount > node.allocatable.get(name, 0):
                 return f"Insufficient {name}"
-        if any(term["topologyKey"] not in node.labels for term in _terms(spec, "podAffinity")):
+        if any(
+            term["topologyKey"] not in node.labels for term in required_terms(spec, "podAffinity")
+        ):
             return "node(s) didn't match pod affinity rules"
-        for term in _terms(spec, "podAntiAffinity"):
+        for term in required_terms(spec, "podAntiAffinity"):
             wanted = dig(term, "labelSelector", "matchLabels", default={}).items()
             if wanted and any(wanted <= labels_of(other).items() for other in self.pods):
                 return "node(s) didn't match pod anti-affinity rules"
@@ -58,14 +60,14 @@ def place(pod: Obj, bins: Iterable[Bin]) -> Bin | None:
     return found
 
 
-def pack(pods: Iterable[Obj], new: Callable[[], Bin], most: int) -> list[Bin]:
+def pack(pods: Iterable[Obj], template: Node, most: int) -> list[Bin]:
     """The new nodes, `most` at the most, that take as many of the pods as they can."""
     bins: list[Bin] = []
     for pod in pods:
-        if not place(pod, bins) and len(bins) < most and (added := place(pod, [new()])):
+        if not place(pod, bins) and len(bins) < most and (added := place(pod, [Bin(template)])):
             bins.append(added)
     return bins
 
 
-def _terms(spec: Obj, kind: str) -> list[Obj]:
-    return list(dig(spec, "affinity", kind, REQUIRED, default=()))
+def required_terms(spec: Obj, kind: str) -> list[Obj]:
+    return list(dig(spec, "affinity", kind, _REQUIRED, default=()))

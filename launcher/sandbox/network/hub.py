@@ -9,6 +9,7 @@ import ctypes
 import os
 import socket
 import sys
+from pathlib import Path
 
 _NEW_USER, _NEW_NET = 0x10000000, 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -17,11 +18,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def _check(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def _write(path: str, text: str) -> None:
-    with open(path, "w") as file:
-        file.write(text)
 
 
 def _current() -> int:
@@ -40,10 +36,10 @@ def _make(request: list[bytes], namespace: int) -> int:
 def main(channel: socket.socket) -> None:
     user, group = os.geteuid(), os.getegid()
     _check(_libc.unshare(_NEW_USER | _NEW_NET))
-    _write("/proc/self/setgroups", "deny")
-    _write("/proc/self/uid_map", f"0 {user} 1")
-    _write("/proc/self/gid_map", f"0 {group} 1")
-    _write("/proc/sys/net/ipv4/ip_forward", "1")
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+    Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     own = _current()
     while True:
         request, fds, _, _ = socket.recv_fds(channel, 64, 1)

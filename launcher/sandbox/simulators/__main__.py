@@ -19,15 +19,13 @@ from launcher.kube import kinds
 from launcher.sandbox import processes
 from launcher.sandbox.controller import Controller
 from launcher.sandbox.programs import KUBECONFIG
-from launcher.sandbox.settings import SETTINGS_NAME, SETTINGS_NAMESPACE, Settings
+from launcher.sandbox.settings import SETTINGS_MAP, SETTINGS_NAME, SETTINGS_NAMESPACE, Settings
 from launcher.sandbox.simulators.base import World
 from launcher.sandbox.simulators.domain_controller import DomainController
 from launcher.sandbox.simulators.kubelet import Kubelet
 from launcher.sandbox.simulators.node_lifecycle import NodeLifecycle
 from launcher.sandbox.simulators.provisioner import Provisioner
 from launcher.sandbox.simulators.server import serve
-
-_SETTINGS = (kinds.CONFIG_MAP, SETTINGS_NAME, SETTINGS_NAMESPACE)
 
 
 def main(listener: socket.socket) -> None:
@@ -58,13 +56,13 @@ def main(listener: socket.socket) -> None:
         _update_extras(world, extras)
         for simulator in built_in:
             simulator.resync()
-        api.patch(*_SETTINGS, {"data": {"applied": str(settings.revision)}})
+        api.patch(*SETTINGS_MAP, {"data": {"applied": str(settings.revision)}})
 
 
 def _first_settings(api: Api) -> Settings:
     while True:
         with contextlib.suppress(ApiError):
-            if stored := api.get(*_SETTINGS):
+            if stored := api.get(*SETTINGS_MAP):
                 return Settings.parse(stored)
         time.sleep(0.1)
 

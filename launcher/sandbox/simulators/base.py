@@ -24,7 +24,7 @@ class Simulator(Controller):
 
 
 class Clock:
-    """The time of one reconcile. It remembers the earliest moment that was asked about in vain."""
+    """The time of one reconcile. It remembers the earliest moment that is not yet `reached`."""
 
     def __init__(self) -> None:
         self.now = time.time()

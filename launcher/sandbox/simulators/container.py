@@ -36,7 +36,7 @@ class Turn:
     event: Callable[[str, str, bool], None]
     """Takes a reason, a message and whether it is a warning."""
     spend: Callable[[Rule], bool]
-    """Uses up one of the times that a fault may strike; False if none is left."""
+    """Counts one use of a fault; False once its `times` are used up."""
     attach: Callable[[bool], Attachment | None]
     """The pod's network. On a machine without namespaces: None, or OSError if it is required."""
     wake: Callable[[], None]
@@ -52,7 +52,7 @@ class Attempt:
     log: Log = field(default_factory=Log)
     process: Process | None = None
     probes: Probes | None = None
-    condemned: float | None = None
+    kill_requested: float | None = None
     """When a probe's failure had it told to stop."""
     logged: set[int] = field(default_factory=set)
     ready: bool = False
@@ -138,7 +138,7 @@ class Container:
             self._end(turn, 143 if turn.behavior.terminate < grace else 137)
 
     def cut_off(self) -> None:
-        """End its process and whoever follows its log, without a word to the API."""
+        """End its process and whoever follows its log, without updating its status."""
         if self.current:
             if self.current.process:
                 self.current.process.kill()
@@ -273,7 +273,7 @@ class Container:
         elif not attempt.process and clock.reached(attempt.started + self._lifetime(turn.behavior)):
             self._end(turn, 0)
         elif attempt.probes:
-            self._heed(attempt, attempt.probes, turn)
+            self._apply_probes(attempt, attempt.probes, turn)
         elif not attempt.ready and not self.is_init:
             probed = "startupProbe" in self.spec or "readinessProbe" in self.spec
             attempt.ready = not probed or clock.reached(attempt.started + turn.behavior.ready)
@@ -283,24 +283,24 @@ class Container:
         # An image's servers listen on every address, which must never mean the machine's.
         network = turn.attach(image != Image())
         attempt.process = Process(turn.api, turn.pod, self.spec, image, network)
-        attempt.process.attend(attempt.log, turn.wake)
+        attempt.process.follow(attempt.log, turn.wake)
         if network and not self.is_init:
             attempt.probes = Probes(self.spec, attempt.process, network, turn.wake)
 
-    def _heed(self, attempt: Attempt, probes: Probes, turn: Turn) -> None:
+    def _apply_probes(self, attempt: Attempt, probes: Probes, turn: Turn) -> None:
         attempt.ready = probes.ready
         fatal = probes.fatal
-        while probes.complaints:
-            turn.event("Unhealthy", probes.complaints.popleft(), True)
+        while probes.failures:
+            turn.event("Unhealthy", probes.failures.popleft(), True)
         if not fatal:
             return
-        if attempt.condemned is None:
-            attempt.condemned = turn.clock.now
+        if attempt.kill_requested is None:
+            attempt.kill_requested = turn.clock.now
             message = f"Container {self.name} failed {fatal} probe, will be restarted"
             turn.event("Killing", message, False)
         usual = turn.pod["spec"]["terminationGracePeriodSeconds"]
         grace = self.spec[f"{fatal}Probe"].get("terminationGracePeriodSeconds", usual)
-        self.stop(turn, attempt.condemned, grace)
+        self.stop(turn, attempt.kill_requested, grace)
 
     def _lifetime(self, behavior: Behavior) -> float:
         if self.is_init:

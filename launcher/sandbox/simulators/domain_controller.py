@@ -1,6 +1,6 @@
 """The ComputeDomain driver's central half: finalizers, claim templates and status."""
 
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ignoring
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CHANNEL_DRIVER, DOMAIN_UID
@@ -55,13 +55,10 @@ class DomainController(Simulator):
             template = self.api.get(kinds.CLAIM_TEMPLATE, *where)
         if template:
             return _belongs(template, domain)
-        try:
+        with ignoring(403, 409, 422):
             self.api.create(_claim_template(domain))
-        except ApiError as error:
-            if error.status not in (403, 409, 422):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _write_status(self, domain: Obj) -> None:
         nodes = self._plugin.members(domain["metadata"]["uid"])
@@ -69,11 +66,7 @@ class DomainController(Simulator):
         ready = enough and all(node["status"] == "Ready" for node in nodes)
         status: Obj = {"status": "Ready" if ready else "NotReady", "nodes": nodes or None}
         if {"nodes": None} | domain.get("status", {}) != status:
-            patch = {"metadata": {"uid": domain["metadata"]["uid"]}, "status": status}
-            namespace = domain["metadata"]["namespace"]
-            self.api.patch(
-                kinds.COMPUTE_DOMAIN, name_of(domain), namespace, patch, subresource="status"
-            )
+            self.api.patch_status(domain, status)
 
     def _tear_down(self, domain: Obj) -> None:
         """Like the original, this does not wait for the domain's pods."""

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from launcher.cluster.failures import ApiError
+from launcher.cluster.failures import ignoring
+from launcher.cluster.informer import key_of
 from launcher.kube import kinds
+from launcher.kube.claims import claim_keys
 from launcher.kube.kinds import Obj
 from launcher.kube.labels import CHANNEL_DRIVER, CLIQUE, DOMAIN_UID
 from launcher.kube.objects import dig, is_deleting, labels_of, name_of
 from launcher.sandbox.addons import predates_gates
-from launcher.sandbox.controller import Controller, key_of
+from launcher.sandbox.controller import Controller
 from launcher.sandbox.simulators.addresses import cluster_address
 from launcher.sandbox.simulators.base import Clock, World
 
@@ -66,11 +68,10 @@ class DomainPlugin:
 
     def prepare(self, pod: Obj, node: Obj, clock: Clock) -> str | None:
         """Why the pod's containers cannot start yet, or None once they can."""
-        for name in _claim_names(pod):
-            namespace = pod["metadata"]["namespace"]
-            if not (claim := self._claims.get(f"{namespace}/{name}")):
+        for key in claim_keys(pod):
+            if not (claim := self._claims.get(key)):
                 clock.wake_in(0.05)
-                return f'resourceclaims.resource.k8s.io "{name}" not found'
+                return f'resourceclaims.resource.k8s.io "{key.partition("/")[2]}" not found'
             if (uid := _domain_of(claim)) and (why := self._join(pod, node, uid, clock)):
                 return why
         return None
@@ -99,11 +100,8 @@ class DomainPlugin:
         """Unless the node has moved on to another domain."""
         path = "/metadata/labels/" + DOMAIN_UID.replace("/", "~1")
         steps = [{"op": "test", "path": path, "value": domain_uid}, {"op": "remove", "path": path}]
-        try:
+        with ignoring(404, 422):
             self._world.api.patch(kinds.NODE, node, None, steps, how="json")
-        except ApiError as error:
-            if error.status not in (404, 422):
-                raise
 
     def _join(self, pod: Obj, node: Obj, uid: str, clock: Clock) -> str | None:
         domain = self._domain(uid)
@@ -169,12 +167,6 @@ class DomainPlugin:
 
     def _changed(self, uid: str) -> None:
         self.on_change(self._domain_keys[uid])
-
-
-def _claim_names(pod: Obj) -> list[str]:
-    statuses = dig(pod, "status", "resourceClaimStatuses", default=())
-    entries = [*(pod["spec"].get("resourceClaims") or ()), *statuses]
-    return [entry["resourceClaimName"] for entry in entries if "resourceClaimName" in entry]
 
 
 def _domain_of(claim: Obj) -> str | None:

@@ -55,8 +55,8 @@ class Process:
         else:
             self._child = self._start_on_the_machine(command, mounts)
 
-    def attend(self, log: Log, on_exit: Callable[[], None]) -> None:
-        threading.Thread(target=self._attend, args=(log, on_exit), daemon=True).start()
+    def follow(self, log: Log, on_exit: Callable[[], None]) -> None:
+        threading.Thread(target=self._follow, args=(log, on_exit), daemon=True).start()
 
     def run_beside(self, command: list[str], seconds: float) -> tuple[int, bytes]:
         """The exit code and output of another command in this container, which has namespaces."""
@@ -149,7 +149,7 @@ class Process:
         folders = [self._image.bin, Path(sys.executable).parent, programs, path]
         return defaults | env | {"PATH": os.pathsep.join(str(each) for each in folders if each)}
 
-    def _attend(self, log: Log, on_exit: Callable[[], None]) -> None:
+    def _follow(self, log: Log, on_exit: Callable[[], None]) -> None:
         def copy_output() -> None:
             assert self._child.stdout
             with self._child.stdout as output:

@@ -6,11 +6,11 @@ import threading
 from collections import Counter
 
 from launcher.cluster.failures import ApiError
+from launcher.cluster.informer import key_of
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import is_deleting, name_of
+from launcher.kube.objects import is_deleting
 from launcher.kube.pods import is_finished, node_of
-from launcher.sandbox.controller import key_of
 from launcher.sandbox.network.router import Attachment, Router
 from launcher.sandbox.settings import Rule
 from launcher.sandbox.simulators.addresses import cluster_address, identity
@@ -28,6 +28,10 @@ _COUNTED_EVENTS = ("Pulling image", "Failed to pull image")
 """Never thinned out: their count is the only record of how many pulls were tried."""
 
 
+class NotRunning(Exception):
+    """A pod has no log or network to offer."""
+
+
 class Kubelet(Simulator):
     """Its keys are those of pods, and those of nodes, which have no namespace."""
 
@@ -39,7 +43,7 @@ class Kubelet(Simulator):
         self._keys_on: dict[str, set[str]] = {}
         self._abandoned: dict[str, list[PodWorker]] = {}
         """By node, the pods that were deleted while it was lost, which it does not know yet."""
-        self._strikes: Counter[int] = Counter()
+        self._fault_uses: Counter[int] = Counter()
         self._router: Router | OSError | None = None
         """Made when the first command runs. An error says why this machine can have none."""
         self._router_lock = threading.Lock()
@@ -51,7 +55,7 @@ class Kubelet(Simulator):
         }
 
     def log_of(self, key: str, name: str, previous: bool) -> Log:
-        """Raises LookupError with the kubelet's words, or ConnectionError for a lost node."""
+        """Raises NotRunning with the kubelet's message, or ConnectionError for a lost node."""
         worker, pod = self._workers.get(key), key.partition("/")[2]
         if worker and not self._live_node(worker.node):
             raise ConnectionError
@@ -60,9 +64,9 @@ class Kubelet(Simulator):
         if container and (attempt := attempt or container.previous):
             return attempt.log
         if previous:
-            raise LookupError(f'previous terminated container "{name}" in pod "{pod}" not found')
+            raise NotRunning(f'previous terminated container "{name}" in pod "{pod}" not found')
         reason = container.waiting["reason"] if container else "ContainerCreating"
-        raise LookupError(f'container "{name}" in pod "{pod}" is waiting to start: {reason}')
+        raise NotRunning(f'container "{name}" in pod "{pod}" is waiting to start: {reason}')
 
     def network_of(self, key: str) -> Attachment:
         """Raises as `log_of` does."""
@@ -74,7 +78,7 @@ class Kubelet(Simulator):
         why = "it runs no command; use execute=True"
         if isinstance(self._router, OSError):
             why = f"this machine allows no user namespaces ({self._router})"
-        raise LookupError(f'pod "{key.partition("/")[2]}" has no network: {why}')
+        raise NotRunning(f'pod "{key.partition("/")[2]}" has no network: {why}')
 
     def resync(self) -> None:
         """New settings matter to a pod that just serves only if they bring it a fault."""
@@ -176,15 +180,11 @@ class Kubelet(Simulator):
         return worker.network
 
     def _write_status(self, worker: PodWorker, clock: Clock) -> None:
-        status, pod = worker.status(clock.now), worker.pod
+        status = worker.status(clock.now)
         if status == worker.written:
             return
-        patch = {"metadata": {"uid": worker.uid}, "status": status}
-        namespace = pod["metadata"]["namespace"]
         try:
-            self.api.patch(
-                kinds.POD, name_of(pod), namespace, patch, how="strategic", subresource="status"
-            )
+            self.api.patch_status(worker.pod, status, how="strategic")
         except ApiError as error:
             replaced = error.status == 422 and "metadata.uid" in str(error)
             if error.status != 404 and not replaced:
@@ -219,5 +219,5 @@ class Kubelet(Simulator):
 
     def _spend(self, rule: Rule) -> bool:
         with self._lock:
-            self._strikes[rule.id] += 1
-            return rule.values["times"] is None or self._strikes[rule.id] <= rule.values["times"]
+            self._fault_uses[rule.id] += 1
+            return rule.values["times"] is None or self._fault_uses[rule.id] <= rule.values["times"]

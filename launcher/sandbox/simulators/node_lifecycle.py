@@ -13,15 +13,12 @@ from launcher.kube.objects import (
     name_of,
 )
 from launcher.kube.pods import is_finished, node_of
-from launcher.sandbox import hardware
+from launcher.sandbox.hardware import CORDONED, LOST, UNREACHABLE, ready_condition
 from launcher.sandbox.simulators.base import Clock, Simulator
-
-_UNREACHABLE = "node.kubernetes.io/unreachable"
-_UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 
 
 def is_lost(node: Obj) -> bool:
-    return hardware.LOST in annotations_of(node)
+    return LOST in annotations_of(node)
 
 
 class NodeLifecycle(Simulator):
@@ -40,12 +37,10 @@ class NodeLifecycle(Simulator):
             return None
         clock, lost = Clock(), is_lost(node)
         if lost != (condition(node, "Ready").get("reason") == "NodeStatusUnknown"):
-            status = {"status": {"conditions": [hardware.ready_condition(lost=lost)]}}
-            node = self.api.patch(
-                kinds.NODE, name_of(node), None, status, how="strategic", subresource="status"
-            )
+            status = {"conditions": [ready_condition(lost=lost)]}
+            node = self.api.patch_status(node, status, how="strategic")
         if lost:
-            since = float(annotations_of(node)[hardware.LOST])
+            since = float(annotations_of(node)[LOST])
             for pod in self._pods.values():
                 if node_of(pod) == name_of(node) and not is_finished(pod):
                     self._strand(pod, since, clock)
@@ -60,7 +55,7 @@ class NodeLifecycle(Simulator):
             )
         tolerations = pod["spec"].get("tolerations") or ()
         for_ever = [each for each in tolerations if "tolerationSeconds" not in each]
-        if is_deleting(pod) or Taint(_UNREACHABLE, "", "NoExecute").tolerated_by(for_ever):
+        if is_deleting(pod) or Taint(UNREACHABLE, "", "NoExecute").tolerated_by(for_ever):
             return
         # The real taint eviction controller runs too, and honours tolerationSeconds.
         if clock.reached(since + self.world.settings.behavior(pod).eviction):
@@ -76,21 +71,17 @@ class NodeLifecycle(Simulator):
 
     def _set_condition(self, pod: Obj, clock: Clock, **fields: str) -> None:
         changed = fields | {"lastTransitionTime": format_time(clock.now)}
-        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"conditions": [changed]}}
-        namespace = pod["metadata"]["namespace"]
-        self.api.patch(
-            kinds.POD, name_of(pod), namespace, patch, how="strategic", subresource="status"
-        )
+        self.api.patch_status(pod, {"conditions": [changed]}, how="strategic")
 
     def _update_taints(self, node: Obj, lost: bool, clock: Clock) -> None:
-        wanted = {(_UNREACHABLE, "NoSchedule"), (_UNREACHABLE, "NoExecute")} if lost else set()
+        wanted = {(UNREACHABLE, "NoSchedule"), (UNREACHABLE, "NoExecute")} if lost else set()
         if dig(node, "spec", "unschedulable"):
-            wanted.add((_UNSCHEDULABLE, "NoSchedule"))
+            wanted.add((CORDONED, "NoSchedule"))
         taints = dig(node, "spec", "taints", default=[])
         kept = [
             taint
             for taint in taints
-            if taint["key"] not in (_UNREACHABLE, _UNSCHEDULABLE)
+            if taint["key"] not in (UNREACHABLE, CORDONED)
             or (taint["key"], taint["effect"]) in wanted
         ]
         added = [

@@ -12,7 +12,7 @@ from launcher.kube.kinds import Obj
 from launcher.sandbox.network.router import Attachment
 from launcher.sandbox.simulators.execution import Process
 
-_KNOCK_SECONDS = 0.2
+_REDIAL_SECONDS = 0.2
 
 
 class Probes:
@@ -24,7 +24,7 @@ class Probes:
         self.started = "startupProbe" not in container
         self.fatal: str | None = None
         """The kind of probe, startup or liveness, for which the container must be killed."""
-        self.complaints: deque[str] = deque(maxlen=8)
+        self.failures: deque[str] = deque(maxlen=8)
         self._passing = "readinessProbe" not in container
         self._container, self._process, self._network = container, process, network
         self._wake = wake
@@ -76,10 +76,10 @@ class Probes:
         while not self._ended.wait(due - time.monotonic()):
             due = max(due + probe["periodSeconds"], time.monotonic())
             failure = self._try(probe)
-            # A container cannot notice a refused connection, so knock until its port first
+            # A container cannot notice a refused connection, so retry until its port first
             # opens, or the period ends. A start then need not wait for the next period.
             while isinstance(failure, ConnectionRefusedError) and not has_answered:
-                if time.monotonic() >= due or self._ended.wait(_KNOCK_SECONDS):
+                if time.monotonic() >= due or self._ended.wait(_REDIAL_SECONDS):
                     break
                 failure = self._try(probe)
                 if not isinstance(failure, ConnectionRefusedError):
@@ -90,7 +90,7 @@ class Probes:
             passed = failure is None
             streak, last = streak + 1 if passed == last else 1, passed
             if not passed:
-                self.complaints.append(f"{kind.title()} probe failed: {failure}".strip())
+                self.failures.append(f"{kind.title()} probe failed: {failure}".strip())
                 self._wake()
             if streak >= probe["successThreshold" if passed else "failureThreshold"]:
                 yield passed

@@ -25,12 +25,8 @@ def link_mounts(root: Path, mounts: Mapping[str, Path]) -> None:
 
 def rewriter(api: Api, namespace: str, paths: Collection[str], root: Path) -> Callable[[str], str]:
     peers = _peer_names(api, namespace)
-    return lambda text: _rewrite_paths(peers(text), paths, root)
-
-
-def _rewrite_paths(text: str, paths: Collection[str], root: Path) -> str:
     whole_path = rf"(?<![\w./~-])(?:{'|'.join(map(re.escape, paths))})(?![\w.-])"
-    return re.sub(whole_path, lambda match: f"{root}{match[0]}", text)
+    return lambda text: re.sub(whole_path, lambda match: f"{root}{match[0]}", peers(text))
 
 
 def _peer_names(api: Api, namespace: str) -> Callable[[str], str]:

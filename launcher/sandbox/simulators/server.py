@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from launcher.kube.objects import format_time, parse_time
 from launcher.sandbox.simulators import port_forward
-from launcher.sandbox.simulators.kubelet import Kubelet
+from launcher.sandbox.simulators.kubelet import Kubelet, NotRunning
 from launcher.sandbox.simulators.logs import Log
 
 
@@ -45,13 +45,18 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         query = parse_qsl(url.query)
         route, *names = url.path.strip("/").split("/")
-        if route == "containerLogs" and len(names) == 3:
-            self._logs(dict(query), *names)
-        elif route == "portForward" and len(names) == 2:
-            ports = [int(p) for key, value in query if key == "port" for p in value.split(",")]
-            self._forward("/".join(names), ports)
-        else:
-            self._refuse(404, "the sandbox's kubelets serve only logs and port-forward")
+        try:
+            if route == "containerLogs" and len(names) == 3:
+                self._logs(dict(query), *names)
+            elif route == "portForward" and len(names) == 2:
+                ports = [int(p) for key, value in query if key == "port" for p in value.split(",")]
+                self._forward("/".join(names), ports)
+            else:
+                self._refuse(404, "the sandbox's kubelets serve only logs and port-forward")
+        except ConnectionError:  # the node is lost, or the client has left
+            self.close_connection = True
+        except NotRunning as why:
+            self._refuse(400, str(why))
 
     do_POST = do_GET
 
@@ -60,13 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not (key := self.headers["Sec-WebSocket-Key"]) or not ports:
             self._refuse(400, "the sandbox forwards ports for WebSocket clients, not over SPDY")
             return
-        try:
-            network = self._kubelet.network_of(pod)
-        except ConnectionError:
-            return
-        except LookupError as why:
-            self._refuse(400, why.args[0])
-            return
+        network = self._kubelet.network_of(pod)
         self.send_response(101)
         self.send_header("Upgrade", "websocket")
         self.send_header("Connection", "Upgrade")
@@ -77,14 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         port_forward.Forwarding(self.connection).run(ports, network.dial_localhost)
 
     def _logs(self, query: dict[str, str], namespace: str, pod: str, container: str) -> None:
-        try:
-            log = self._kubelet.log_of(f"{namespace}/{pod}", container, "previous" in query)
-        except ConnectionError:
-            self.close_connection = True
-            return
-        except LookupError as why:
-            self._refuse(400, why.args[0])
-            return
+        log = self._kubelet.log_of(f"{namespace}/{pod}", container, "previous" in query)
         self.send_response(200)
         self.send_header("Content-Type", "text/plain")
         self.send_header("Transfer-Encoding", "chunked")

@@ -14,7 +14,7 @@ from launcher.sandbox.network import dns
 from launcher.sandbox.network.egress import serve_egress
 from launcher.sandbox.network.relay import Relay
 from launcher.sandbox.network.router import Router
-from launcher.sandbox.programs import API_ADDRESS, own_server
+from launcher.sandbox.programs import API_ADDRESS
 from launcher.sandbox.simulators.addresses import cluster_address, identity
 from launcher.sandbox.simulators.base import Simulator, World
 
@@ -34,7 +34,7 @@ class Services(Simulator):
         self._services = self.watch(kinds.SERVICE)
         self._slices = self.watch(_ENDPOINT_SLICE, lambda each: [_service_of(each)])
         dns.serve_names(self._router, self._resolve)
-        server = urlsplit(own_server())
+        server = urlsplit(self.api.access().host)
         self._router.reserve(API_ADDRESS)
         Relay(
             self._router.listen(API_ADDRESS, 443),
