@@ -6,13 +6,16 @@ BIN := .venv/bin
 # Where this is set, every process that a test starts would compile launcher again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chat test lint
+.PHONY: demo chat quick test lint
 
 demo: .venv/installed
 	$(BIN)/launcher submit examples/deepseek_r1.py --sandbox
 
 chat: .venv/installed
 	$(BIN)/python examples/chat.py
+
+quick: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope

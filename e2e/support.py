@@ -30,16 +30,6 @@ def wait_until(check, what="", timeout=90):
     return value
 
 
-def stays(check, seconds=1.0):
-    """Assert that `check()` goes on being truthy. First wait until the stuck state is reached."""
-    deadline = time.monotonic() + seconds
-    while True:
-        assert check(), inspect.getsource(check).strip()
-        if time.monotonic() > deadline:
-            return
-        time.sleep(0.1)
-
-
 def repeats(full, sample):
     """How many times to repeat: `full` with LAUNCHER_E2E_FULL=1, else `sample`."""
     return full if FULL else sample
@@ -136,6 +126,24 @@ def rack_of(api, bound_pod):
 
 def events(api, namespace, reason):
     return api.list(kinds.EVENT, namespace, fields=f"reason={reason}")
+
+
+def wait_until_held_by_domain(api, namespace, count):
+    """Until the kubelets have tried to start that many pods, and the driver has not let them."""
+
+    def held():
+        refusals = events(api, namespace, "FailedPrepareDynamicResources")
+        return {event["involvedObject"]["uid"] for event in refusals}
+
+    wait_until(lambda: len(held()) == count)
+
+
+def wait_for_autoscaler_scan(api, namespace):
+    """An autoscaler that turns down a new pod has seen every earlier change to pods."""
+    canary = api.create(pod("canary", namespace, gpus=1000))
+    about = f"involvedObject.uid={canary['metadata']['uid']},source!=default-scheduler"
+    wait_until(lambda: api.list(kinds.EVENT, namespace, fields=about))
+    api.delete(canary)
 
 
 def _template(name, labels, options):

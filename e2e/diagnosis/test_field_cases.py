@@ -7,7 +7,7 @@ import pytest
 
 from e2e.runs import NEVER, quiet
 from e2e.standins.webhooks import Hook, has_label
-from e2e.support import FULL, bound_pods, events, pod, rack_of, ready_pods, stays, wait_until
+from e2e.support import FULL, bound_pods, events, pod, rack_of, ready_pods, wait_until
 from launcher import Phase, Refused, RunFailed, Training
 from launcher.cluster.api import Api
 from launcher.diagnose import domains
@@ -106,7 +106,8 @@ def test_f4_success_waits_for_the_slower_daemon_and_a_restart_keeps_the_domain(
     wait_until(lambda: ready_pods(api, namespace))
     domain = uids(api, kinds.COMPUTE_DOMAIN, namespace)
 
-    stays(lambda: not launch.future.done())
+    wait_until(lambda: launch.events and launch.events[-1].status.ready == 1)
+    assert not launch.future.done()
     assert launcher.get("train").status().phase == Phase.STARTING
 
     sandbox.clear(stall)

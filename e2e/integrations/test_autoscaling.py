@@ -457,7 +457,8 @@ def test_scale_down_spares_a_run_but_not_the_control(
     sandbox.uncordon(ours["spec"]["nodeName"])
     autoscaler(kind, {"idle": 0})
     wait_until(lambda: other not in sandbox.nodes())
-    support.stays(lambda: new_nodes(sandbox), 0.5)
+    support.wait_for_autoscaler_scan(api, namespace)
+    assert new_nodes(sandbox)
     assert (
         api.get(kinds.POD, name_of(ours), namespace)["metadata"]["uid"] == ours["metadata"]["uid"]
     )

@@ -11,7 +11,7 @@ from e2e.standins.kueue import Kueue
 from e2e.standins.kueue.admission import WORKLOAD
 from e2e.standins.kueue.jobs import QUEUE, K
 from e2e.standins.volcano import Volcano
-from e2e.support import bound_pods, ready_pods, stays, wait_until
+from e2e.support import bound_pods, ready_pods, wait_until
 from launcher.inspect import why
 from launcher.kube import kinds
 from launcher.kube.labels import CLIQUE
@@ -61,7 +61,9 @@ def test_incident_3_control_a_gang_with_a_volume_never_gets_its_nodes(
     assert "sees only" in finding.cause
     assert "optimistic" not in str(finding.to_dict())
     wait_until(lambda: "optimistic" in str(support.events(api, namespace, "FailedScheduling")))
-    stays(lambda: not bound_pods(api, namespace) and len(sandbox.nodes()) == 3 + 2, seconds=2)
+    support.wait_for_autoscaler_scan(api, namespace)
+    assert not support.events(api, namespace, "TriggeredScaleUp")
+    assert not bound_pods(api, namespace) and len(sandbox.nodes()) == 3 + 2
 
 
 def test_coscheduling_blames_the_pod_that_fits_nowhere(sandbox, stacks, api, namespace, cause):
@@ -100,7 +102,8 @@ def test_incident_4_control_volcano_waits_for_nodes_and_the_autoscaler_for_pods(
     assert f"8 {GPU} of the 0" in finding.cause and "autoscaler" in finding.cause
     assert "validatepod.volcano.sh" in finding.evidence[-1].detail
     assert not finding.waiting_helps
-    stays(lambda: not api.list(kinds.POD, namespace) and len(sandbox.nodes()) == 3, seconds=2)
+    support.wait_for_autoscaler_scan(api, namespace)
+    assert not api.list(kinds.POD, namespace) and len(sandbox.nodes()) == 3
 
 
 def test_volcano_without_the_group_annotation_makes_a_group_that_stays_pending(

@@ -14,12 +14,12 @@ from e2e.standins.kai import Kai
 from e2e.standins.kueue import Kueue
 from e2e.standins.kueue.admission import WORKLOAD
 from e2e.standins.volcano import Volcano
-from e2e.support import bound_pods, rack_of, ready_pods, stays, wait_until
+from e2e.support import bound_pods, rack_of, ready_pods, wait_until
 from launcher import Disaggregated, Launcher, Phase, Role, Training, Volume
 from launcher.driver.store import RunStore
 from launcher.errors import Refused, RunFailed
 from launcher.kube import kinds, labels
-from launcher.kube.objects import holds, labels_of
+from launcher.kube.objects import condition, holds, labels_of
 from launcher.sandbox.autoscalers import Pool
 
 QUIET = {"on_event": lambda _: None, "timeout": 120}
@@ -114,7 +114,10 @@ def test_f11_the_gang_is_the_whole_instance(sandbox, stacks, api, namespace, att
     assert "4 pods" in told(events, "gang-no-room").cause
     (group,) = api.list(volcano.POD_GROUP, namespace)
     assert group["spec"]["minMember"] == 4 and len(api.list(kinds.STATEFUL_SET, namespace)) == 2
-    stays(lambda: not bound_pods(api, namespace))
+    wait_until(
+        lambda: all(condition(pod, "PodScheduled") for pod in api.list(kinds.POD, namespace))
+    )
+    assert not bound_pods(api, namespace)
 
     sandbox.free_rack("a")
     assert started.result().status().phase == Phase.RUNNING
@@ -150,7 +153,7 @@ def test_waiting_in_a_queue_is_progress(sandbox, stacks, api, namespace, launche
 
     assert told(events, "queued").waiting_helps
     (queued,) = api.list(kinds.JOB, namespace, labels=of("second"))
-    stays(lambda: not api.list(kinds.POD, namespace, labels=of("second")))
+    assert queued["spec"]["suspend"] and not api.list(kinds.POD, namespace, labels=of("second"))
     sandbox.finish("first-*")
 
     assert started.result().status().phase == Phase.RUNNING

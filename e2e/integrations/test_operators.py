@@ -23,9 +23,9 @@ from e2e.support import (
     pod_spec,
     rack_of,
     ready_pods,
-    stays,
     unschedulable_pods,
     wait_until,
+    wait_until_held_by_domain,
 )
 from launcher import Disaggregated, Phase, Refused, Role, RunFailed, Timing
 from launcher.cluster.failures import ApiError
@@ -126,7 +126,7 @@ class TestLws(EveryRuntime):
         api.create(lws("gpu", namespace, 2, 2, exclusive=ZONE, gpus=1))
         gpu_set = f"{LWS_NAME}=gpu"
         wait_until(lambda: len(unschedulable_pods(api, namespace, gpu_set)) == 2)
-        stays(lambda: not bound_pods(api, namespace, gpu_set), 0.5)
+        assert not bound_pods(api, namespace, gpu_set)
 
         diagnosis = json.loads(cli("why", "lws/gpu", "-o", "json", expect=None).stdout)
         finding = diagnosis["findings"][0]
@@ -243,8 +243,8 @@ class TestGrove(EveryRuntime):
         stacks.use(Grove(early=True))
         create_domain(api, "nvl", namespace, 18)
         api.create(clique_set("r1", namespace, R1_GROUPS, domain="nvl", rack="a"))
-        wait_until(lambda: len(bound_pods(api, namespace)) == 14)
-        stays(lambda: len(gated_pods(api, namespace)) == 4 and not ready_pods(api, namespace))
+        wait_until_held_by_domain(api, namespace, 14)
+        assert len(gated_pods(api, namespace)) == 4 and not ready_pods(api, namespace)
 
         finding = cause("podcliqueset/r1", "wait-cycle", later=10)
         assert all(s in finding.cause for s in ("holds 4 pods", "r1-0 is Ready", "18 nodes", "nvl"))

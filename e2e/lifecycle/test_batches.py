@@ -4,7 +4,7 @@ import pytest
 
 from e2e import support
 from e2e.runs import NEVER, first_finding, live_pods, quiet, reach, service, states
-from e2e.support import ready_pods, stays, wait_until
+from e2e.support import ready_pods, wait_until
 from launcher import RunFailed, Timing
 from launcher.kube import kinds
 
@@ -17,7 +17,11 @@ def test_control_a_slot_freed_only_on_success_stops_the_rollout(sandbox, api, na
     members["spec"]["podManagementPolicy"] = "OrderedReady"
     api.create(members)
     wait_until(lambda: support.events(api, namespace, "BackOff"))
-    stays(lambda: len(api.list(kinds.POD, namespace)) == 2 and len(ready_pods(api, namespace)) == 1)
+    # Asked for one more member, the controller looks again, and still makes none.
+    where = (kinds.STATEFUL_SET, "members", namespace)
+    generation = api.patch(*where, {"spec": {"replicas": 5}})["metadata"]["generation"]
+    wait_until(lambda: api.get(*where)["status"]["observedGeneration"] == generation)
+    assert len(api.list(kinds.POD, namespace)) == 2 and len(ready_pods(api, namespace)) == 1
 
 
 def probed(**fields):

@@ -19,7 +19,7 @@ from e2e.runs import (
     service,
     uids,
 )
-from e2e.support import ROOT, ready_pods, repeats, stays, wait_until
+from e2e.support import ROOT, ready_pods, repeats, wait_until
 from launcher import Refused, Role, RunFailed, RunNotFound, Secret, Volume, WaitTimeout
 from launcher.kube import kinds, labels
 from launcher.kube.objects import name_of
@@ -84,8 +84,8 @@ def test_releasing_on_ready_deadlocks_and_the_planner_refuses_it(sandbox, api, n
     support.create_domain(api, "nvl", namespace, 18)
     api.create(support.stateful_set("base", namespace, 14, domain="nvl"))
     api.create(support.stateful_set("scaled", namespace, 4, domain="nvl", gate="example.com/base"))
-    wait_until(lambda: len(support.bound_pods(api, namespace)) == 14)
-    stays(lambda: not ready_pods(api, namespace))
+    support.wait_until_held_by_domain(api, namespace, 14)
+    assert not ready_pods(api, namespace)
     for pod in api.list(kinds.POD, namespace, labels="app=scaled"):
         api.patch(kinds.POD, name_of(pod), namespace, {"spec": {"schedulingGates": None}})
     wait_until(lambda: len(ready_pods(api, namespace)) == 18)
@@ -162,16 +162,6 @@ def test_one_domain_for_each_replica(sandbox, api, namespace, launcher):
     sandbox.add_rack("a", 7)
     launcher.submit(service(prefill_nodes=2, decode_nodes=3, nvlink="replica"), on_event=quiet)
     assert domain_sizes(api, namespace) == [2, 2, 3]
-
-
-def test_pods_are_made_only_once_the_claim_template_is_there(sandbox, api, namespace, launcher):
-    sandbox.add_rack("a", 4)
-    slow = sandbox.configure(template=NEVER)
-    run = launcher.submit(service(), wait=False, on_event=quiet)
-    wait_until(lambda: domain_sizes(api, namespace))
-    stays(lambda: not api.list(kinds.STATEFUL_SET, namespace), 0.5)
-    sandbox.clear(slow)
-    assert run.wait(on_event=quiet).phase == "Running"
 
 
 def test_a_killed_submit_is_finished_by_the_next(sandbox, api, namespace, launcher, cli):

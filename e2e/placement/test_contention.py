@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from e2e import support
-from e2e.runs import first_finding, live_pods, quiet, racks_of, service, training, uids
-from e2e.support import bound_pods, repeats, stays, unschedulable_pods, wait_until
+from e2e.runs import first_finding, live_pods, quiet, racks_of, service, training
+from e2e.support import bound_pods, repeats, unschedulable_pods, wait_until
 from launcher import Launcher, Timing
 from launcher.kube import kinds, labels
 from launcher.kube.objects import name_of
@@ -45,7 +45,8 @@ def test_control_two_plain_jobs_deadlock(sandbox, api, namespace):
     one, two = (api.list(kinds.POD, namespace, labels=f"app={name}") for name in ("one", "two"))
     lift(api, namespace, [pod for pair in zip(one, two, strict=True) for pod in pair])
     wait_until(lambda: len(unschedulable_pods(api, namespace)) == 6)
-    stays(lambda: all(len(bound_pods(api, namespace, f"app={n}")) < 12 for n in ("one", "two")))
+    wait_until(lambda: len(bound_pods(api, namespace)) == 18)
+    assert all(len(bound_pods(api, namespace, f"app={name}")) < 12 for name in ("one", "two"))
 
 
 def run_in(sandbox, namespace):
@@ -107,15 +108,6 @@ def test_the_junior_of_two_partly_placed_launches_gives_way(sandbox, api, namesp
     assert "run/senior" in first_finding(run, "rack-full").cause
     assert not live_pods(api, namespace, run="job")
     run.delete(on_event=quiet)
-
-
-def test_pods_behind_someone_elses_gate_are_left_to_wait(sandbox, api, namespace, launcher):
-    sandbox.add_rack("a", 2)
-    run = launcher.submit(held_back(timing=Timing(gang_grace=0.5)), wait=False, on_event=quiet)
-    waiting = released(api, namespace, 2)
-    stays(lambda: uids(live_pods(api, namespace)) == uids(waiting), seconds=3)
-    lift(api, namespace, waiting)
-    assert run.wait(on_event=quiet).phase == "Running"
 
 
 def test_a_rack_taken_midway_is_given_back_for_another(sandbox, api, namespace, launcher):

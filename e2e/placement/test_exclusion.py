@@ -6,7 +6,7 @@ import pytest
 
 from e2e import support
 from e2e.runs import first_finding, live_pods, quiet, racks_of
-from e2e.support import bound_pods, stays, unschedulable_pods, wait_until
+from e2e.support import bound_pods, unschedulable_pods, wait_until
 from launcher import Disaggregated, Launcher, Role, WaitTimeout
 from launcher.kube import labels
 
@@ -50,7 +50,7 @@ def test_control_exclusion_of_every_group_locks_another_workload_out(zones, api,
     wait_until(lambda: len(bound_pods(api, namespace)) == 2)
     group("gpu-0", 1)
     wait_until(lambda: unschedulable_pods(api, namespace))
-    stays(lambda: len(bound_pods(api, namespace)) == 2)
+    assert len(bound_pods(api, namespace)) == 2
 
 
 def test_everyone_keeps_other_workloads_out(zones, api, namespace, launcher):

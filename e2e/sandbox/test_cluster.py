@@ -1,5 +1,7 @@
 """Nodes, storage, rights, further controllers and the reset between tests."""
 
+import threading
+
 import pytest
 
 from e2e.support import (
@@ -9,7 +11,6 @@ from e2e.support import (
     job,
     pod,
     ready_pods,
-    stays,
     unschedulable_pods,
     wait_until,
 )
@@ -22,11 +23,11 @@ from launcher.kube.objects import dig, labels_of, name_of
 from launcher.sandbox import Controller, Sandbox
 
 
-def claim(api, namespace, storage_class, mode):
+def claim(api, namespace, storage_class, mode, name="data"):
     spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
     spec["storageClassName"] = storage_class
-    api.create(kinds.VOLUME_CLAIM.new("data", namespace, spec=spec))
-    return lambda: api.get(kinds.VOLUME_CLAIM, "data", namespace)["status"]["phase"]
+    api.create(kinds.VOLUME_CLAIM.new(name, namespace, spec=spec))
+    return lambda: api.get(kinds.VOLUME_CLAIM, name, namespace)["status"]["phase"]
 
 
 def test_a_rack_is_gb200_trays_and_plain_nodes_have_no_channel(sandbox, api):
@@ -58,7 +59,13 @@ def test_an_immediate_claim_waits_for_the_provisioner(sandbox, api, namespace):
     stall = sandbox.stall_provisioner()
     phase = claim(api, namespace, None, "ReadWriteMany")
     wait_until(lambda: events(api, namespace, "Provisioning"))
-    stays(lambda: phase() == "Pending", 0.2)
+    # The provisioner takes one claim at a time, so it is done with the first.
+    claim(api, namespace, None, "ReadWriteMany", name="later")
+    wait_until(lambda: len(events(api, namespace, "Provisioning")) == 2)
+    assert phase() == "Pending"
+    assert namespace not in [
+        v["spec"]["claimRef"]["namespace"] for v in api.list(kinds.PERSISTENT_VOLUME)
+    ]
     sandbox.clear(stall)
     wait_until(lambda: phase() == "Bound")
 
@@ -104,9 +111,9 @@ def test_a_controller_of_ones_own_is_retried_and_ends_on_reset(sandbox, api, nam
     sandbox.run(Stamper(api, {"seen": "yes"}))
     api.create(kinds.SECRET.new("early", namespace))
     wait_until(lambda: labels_of(api.get(kinds.SECRET, "early", namespace)) == {"seen": "yes"})
+    [worker] = [thread for thread in threading.enumerate() if thread.name == "Stamper"]
     sandbox.reset()
-    api.create(kinds.SECRET.new("late", namespace))
-    stays(lambda: not labels_of(api.get(kinds.SECRET, "late", namespace)), 0.2)
+    assert not worker.is_alive()
 
 
 @pytest.mark.crds("coscheduling")

@@ -10,9 +10,9 @@ from e2e.support import (
     pod,
     ready_pods,
     stateful_set,
-    stays,
     unschedulable_pods,
     wait_until,
+    wait_until_held_by_domain,
 )
 from launcher.kube import kinds
 from launcher.kube.labels import DOMAIN_UID
@@ -35,7 +35,7 @@ def test_a_barrier_holds_every_pod_until_exactly_num_nodes_have_joined(sandbox, 
     create_domain(api, "domain", namespace, 18)
     api.create(stateful_set("early", namespace, 17, domain="domain"))
 
-    wait_until(lambda: len(events(api, namespace, "FailedPrepareDynamicResources")) == 17)
+    wait_until_held_by_domain(api, namespace, 17)
     wait_until(lambda: list(members(api, namespace).values()) == ["NotReady"] * 17)
     held = [each["status"]["containerStatuses"][0]["state"] for each in bound_pods(api, namespace)]
     assert held == [{"waiting": {"reason": "ContainerCreating"}}] * 17
@@ -74,7 +74,8 @@ def test_release_25_3_holds_all_pods_for_one_daemon(sandbox, api, namespace):
     api.create(stateful_set("workers", namespace, 2, domain="domain"))
 
     wait_until(lambda: members(api, namespace) == {quick: "Ready", slow: "NotReady"})
-    stays(lambda: not ready_pods(api, namespace), 0.3)
+    wait_until_held_by_domain(api, namespace, 2)
+    assert not ready_pods(api, namespace)
     sandbox.clear(stall)
     wait_until(lambda: len(ready_pods(api, namespace)) == 2)
 
@@ -123,22 +124,16 @@ def test_a_template_of_the_same_name_is_not_adopted(api, namespace):
         template = api.get(kinds.CLAIM_TEMPLATE, "domain", namespace)
         return dig(template, "metadata", "labels", DOMAIN_UID)
 
-    wait_until(
-        lambda: api.get(kinds.COMPUTE_DOMAIN, "rival", namespace)["metadata"].get("finalizers")
-    )
-    stays(lambda: owner() == first["metadata"]["uid"] and not status(api, namespace, "rival"), 0.2)
+    def has_finalizer():
+        return api.get(kinds.COMPUTE_DOMAIN, "rival", namespace)["metadata"].get("finalizers")
+
+    # Each pass begins with the finalizer, so when that is back, the first pass is over.
+    wait_until(has_finalizer)
+    api.patch(kinds.COMPUTE_DOMAIN, "rival", namespace, {"metadata": {"finalizers": None}})
+    wait_until(has_finalizer)
+    assert owner() == first["metadata"]["uid"] and not status(api, namespace, "rival")
     api.delete(first)
     wait_until(lambda: owner() == second["metadata"]["uid"])
-
-
-def test_without_the_controller_a_domain_stays_terminating(sandbox, api, namespace):
-    domain = create_domain(api, "domain", namespace, 0)
-    sandbox.set_driver("elastic", controller=False)
-    api.delete(domain)
-    stays(lambda: is_deleting(api.get(kinds.COMPUTE_DOMAIN, "domain", namespace)), 0.3)
-
-    sandbox.set_driver("elastic")
-    wait_until(lambda: not api.get(kinds.COMPUTE_DOMAIN, "domain", namespace))
 
 
 @pytest.mark.parametrize("mode", ["barrier", "elastic"])
@@ -158,9 +153,12 @@ def test_the_driver_can_be_uninstalled_and_comes_back_on_reset(sandbox, api, nam
 
 
 @pytest.mark.crds("nvidia-dra")
-def test_without_the_controller_daemons_report_to_the_real_one(sandbox, api, namespace):
+def test_without_the_controller_daemons_report_to_the_real_one_and_a_domain_stays_terminating(
+    sandbox, api, namespace
+):
     [node] = sandbox.add_rack("a", 1)
-    uid = create_domain(api, "domain", namespace, 1)["metadata"]["uid"]
+    domain = create_domain(api, "domain", namespace, 1)
+    uid = domain["metadata"]["uid"]
     sandbox.set_driver("elastic", controller=False)
     api.create(pod("one", namespace, domain="domain"))
 
@@ -168,3 +166,12 @@ def test_without_the_controller_daemons_report_to_the_real_one(sandbox, api, nam
     [daemon] = wait_until(lambda: api.get(kind, f"{uid}.a", DRIVER_NAMESPACE))["daemons"]
     assert (daemon["nodeName"], daemon["index"], daemon["status"]) == (node, 0, "Ready")
     assert not members(api, namespace)
+
+    # A report that comes back shows that the simulator has been over the domain again.
+    api.delete(domain)
+    api.delete(kind.new(f"{uid}.a", DRIVER_NAMESPACE))
+    wait_until(lambda: api.get(kind, f"{uid}.a", DRIVER_NAMESPACE))
+    assert is_deleting(api.get(kinds.COMPUTE_DOMAIN, "domain", namespace))
+
+    sandbox.set_driver("elastic")
+    wait_until(lambda: not api.get(kinds.COMPUTE_DOMAIN, "domain", namespace))

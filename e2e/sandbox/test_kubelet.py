@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from e2e.support import events, job, pod, ready_pods, stays, wait_until
+from e2e.support import events, job, pod, ready_pods, wait_until
 from launcher.cluster.api import path_of
 from launcher.cluster.failures import ApiError
 from launcher.cluster.informer import lines
@@ -27,6 +27,18 @@ def look(api, namespace):
         return dig(status | status.get("containerStatuses", [{}])[0], *path)
 
     return at
+
+
+@pytest.fixture
+def wait_for_kubelet(api, namespace, start, look):
+    """The kubelet takes changes in order, so once a new pod runs it has seen the earlier ones."""
+
+    def wait():
+        canary = start("canary")
+        wait_until(lambda: look("ready", name="canary"))
+        api.delete(canary, grace=0)
+
+    return wait
 
 
 @pytest.fixture
@@ -129,12 +141,13 @@ def test_a_missing_secret_holds_a_pod_until_it_appears(api, namespace, start, lo
     wait_until(lambda: len(ready_pods(api, namespace)) == 2)
 
 
-def test_termination_can_be_slow(sandbox, api, namespace, start, look):
+def test_termination_can_be_slow(sandbox, api, namespace, start, look, wait_for_kubelet):
     slow = sandbox.configure(terminate=math.inf)
     created = start(terminationGracePeriodSeconds=600)
     wait_until(lambda: look("ready"))
     api.delete(created)
-    stays(lambda: look("phase") == "Running", 0.3)
+    wait_for_kubelet()
+    assert look("phase") == "Running"
     sandbox.clear(slow)
     wait_until(lambda: not api.list(kinds.POD, namespace))
 
@@ -159,7 +172,9 @@ def test_logs_can_be_tailed_stamped_and_followed_to_the_end(sandbox, start, look
     assert list(following) == ["step 3"]
 
 
-def test_pods_of_a_lost_node_stay_terminating_until_it_is_back(sandbox, api, namespace, look, log):
+def test_pods_of_a_lost_node_stay_terminating_until_it_is_back(
+    sandbox, api, namespace, log, wait_for_kubelet
+):
     [node] = sandbox.add_rack("a", 1)
     api.create(pod("one", namespace))
     [before] = wait_until(lambda: ready_pods(api, namespace))
@@ -180,7 +195,8 @@ def test_pods_of_a_lost_node_stay_terminating_until_it_is_back(sandbox, api, nam
     sandbox.configure(eviction=0)
     sandbox.lose_node(node)
     wait_until(lambda: is_deleting(api.get(kinds.POD, "one", namespace)))
-    stays(lambda: holds(api.get(kinds.POD, "one", namespace), "DisruptionTarget"), 0.3)
+    wait_for_kubelet()
+    assert holds(api.get(kinds.POD, "one", namespace), "DisruptionTarget")
     sandbox.restore_node(node)
     wait_until(lambda: not api.list(kinds.POD, namespace))
 

@@ -7,7 +7,16 @@ import shlex
 
 import pytest
 
-from e2e.support import FULL, bound_pods, events, ready_pods, stays, unschedulable_pods, wait_until
+from e2e.support import (
+    FULL,
+    bound_pods,
+    events,
+    ready_pods,
+    unschedulable_pods,
+    wait_for_autoscaler_scan,
+    wait_until,
+    wait_until_held_by_domain,
+)
 from launcher import load
 from launcher.errors import InvalidInput
 from launcher.kube import kinds
@@ -30,13 +39,14 @@ def set_up(sandbox, namespace, monkeypatch):
 
 
 def gate_and_domain_is_stuck(api, namespace):
-    wait_until(lambda: len(events(api, namespace, "FailedPrepareDynamicResources")) == 14)
+    wait_until_held_by_domain(api, namespace, 14)
     assert not ready_pods(api, namespace)
 
 
 def scale_from_zero_is_stuck(api, namespace):
     wait_until(lambda: len(api.list(kinds.POD, namespace)) == 4)
-    stays(lambda: len(api.list(kinds.NODE)) == 3, 0.5)
+    wait_for_autoscaler_scan(api, namespace)
+    assert not events(api, namespace, "TriggeredScaleUp") and len(api.list(kinds.NODE)) == 3
 
 
 def exclusive_is_stuck(api, namespace):
