@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace, field
 from typing import Literal
 
 from launcher.kube.kinds import Obj
@@ -58,4 +58,4 @@ class Options:
 
     @classmethod
     def parse(cls, stored: Obj) -> Options:
-        return cls(**stored | {"pools": tuple(Pool(**pool) for pool in stored["pools"])})
+        return replace(cls(**stored), pools=tuple(Pool(**pool) for pool in stored["pools"]))
