@@ -18,7 +18,6 @@ from launcher import findings, logs, status
 from launcher.cli import launcher, output
 from launcher.cli.exits import run
 from launcher.errors import LauncherError
-from launcher.inspect import checkup
 from launcher.loading.load import load
 from tests.views import FINDING
 
@@ -225,9 +224,10 @@ def test_the_manual_gives_every_field_of_every_json_shape():
     documented = {shape: re.findall(r"`(\w+)`", listed) for shape, listed in rows}
     shapes = {
         name: [field.name for field in dataclasses.fields(value)]
-        for module in (status, findings, logs, checkup)
+        for module in (status, findings, logs)
         for name, value in vars(module).items()
-        if dataclasses.is_dataclass(value) and value.__module__ == module.__name__
+        if dataclasses.is_dataclass(value)
+        if module is status or value.__module__ == module.__name__
         if name != "Event" and not name.startswith("_")
     }
     assert documented == shapes

@@ -6,15 +6,18 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+MAKES_ONE = r"^Finding$|\.finding$"
 
 
 def codes_in(files):
     codes = set()
     for file in files:
         for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Finding":
+            if isinstance(node, ast.Call) and re.search(MAKES_ONE, ast.unparse(node.func)):
                 # With no positional argument it is being read back from a record.
                 for code in node.args[:1]:
+                    if ast.unparse(code) == "code":
+                        continue  # passed on by `.finding`
                     assert isinstance(code, ast.Constant), f"{file}:{node.lineno}: write it out"
                     codes.add(code.value)
     return codes
