@@ -125,7 +125,7 @@ def test_a_delete_outlasts_a_restart(proxy, proxied, api, namespace, launcher):
 
 def test_stop_frees_what_a_hung_watch_never_showed(proxy, proxied, api, namespace, launcher):
     with RunStore(api, namespace, "svc") as other:
-        start(other, service(nvlink="none"), replacing=False, owner=None)
+        start(other, service(nvlink="none"), replacing=False, owner=None, showing=None)
     launched = []
 
     def launch_just_before_the_stop(request):
@@ -162,7 +162,7 @@ def test_a_hung_watch_does_not_make_wait_report_a_deleted_job(
     proxy, proxied, api, namespace, launcher
 ):
     with RunStore(api, namespace, "job") as other:
-        start(other, training(), replacing=False, owner=None)
+        start(other, training(), replacing=False, owner=None, showing=None)
     proxy.fault_for = hanging("jobs")
     launched = []
 

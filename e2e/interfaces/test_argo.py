@@ -175,7 +175,10 @@ def test_train_serve_evaluate_and_clean_up(start, sandbox, api, namespace, launc
 
     evaluate = workflow.run("evaluate").outputs
     assert env_of(pods_of(api, namespace, evaluate["run"])[0])["URL"] == serve["endpoint"]
-    assert "skipped" not in " ".join(launcher.get(serve["run"]).status().notes).lower()
+    notes = launcher.get(serve["run"]).status().notes
+    # The model is a path in the container. No other check may lack a right.
+    (skipped,) = (note for note in notes if "skipped" in note.lower())
+    assert skipped.startswith("The model check")
 
     launcher.submit(Training(name="bystander", image="i", gpus=0), until="Succeeded")
     workflow.run_exit_handler()
