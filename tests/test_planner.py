@@ -93,20 +93,20 @@ def test_random_plans_keep_the_rules():
             continue
         planned_count += 1
         workers = [r for r in replicas_of(planned) if r.role != "frontend"]
-        seated = [replica for replica in workers if replica.rack]
+        placed = [replica for replica in workers if replica.rack]
         assert all(r.rack for r in planned.gangs[0].replicas if r.role != "frontend")
-        assert planned.fits_now == (len(seated) == len(workers))
+        assert planned.fits_now == (len(placed) == len(workers))
         assert all(pods <= racks[int(rack[1:])] for rack, pods in load_of(planned).items() if rack)
         assert not any(r.domain for r in replicas_of(planned) if r.role == "frontend")
         for domain in planned.domains:
-            members = [replica for replica in seated if replica.domain == domain.name]
+            members = [replica for replica in placed if replica.domain == domain.name]
             assert domain.num_nodes == sum(replica.pods for replica in members)
             assert {replica.rack for replica in members} == set(domain.racks)
             assert len(domain.racks) == 1
         if nvlink == "rack":
-            assert len(planned.domains) == len({replica.rack for replica in seated})
+            assert len(planned.domains) == len({replica.rack for replica in placed})
         if exclusive == "workload":
-            assert len({replica.rack for replica in seated}) == len(seated)
+            assert len({replica.rack for replica in placed}) == len(placed)
     assert planned_count > 80
 
 

@@ -31,7 +31,7 @@ def layout(workload):
     }
 
 
-def seat_of(workload, pod):
+def slot_of(workload, pod):
     """Its role, replica and rank."""
     own = annotations_of(pod) | labels_of(pod)
     if isinstance(workload, Training):
@@ -71,11 +71,11 @@ def after_delete(api, namespace, name):
 
 
 def _placement(workload, pods):
-    seats = Counter(seat_of(workload, pod) for pod in pods)
-    yield from (f"duplicate: {count} pods are {seat}" for seat, count in seats.items() if count > 1)
+    slots = Counter(slot_of(workload, pod) for pod in pods)
+    yield from (f"duplicate: {count} pods are {slot}" for slot, count in slots.items() if count > 1)
     bound, wanted = Counter(), Counter()
     for replica, (gang, size) in layout(workload).items():
-        placed = [p for p in pods if seat_of(workload, p)[:2] == replica and node_of(p)]
+        placed = [p for p in pods if slot_of(workload, p)[:2] == replica and node_of(p)]
         bound[gang] += len(placed)
         wanted[gang] += size
         if len(racks_of(placed)) > 1:
@@ -168,10 +168,10 @@ class Witness:
         self._hurt.add(unit)
 
     def _gang(self, pod):
-        return self._layout[seat_of(self._workload, pod)[:2]][0]
+        return self._layout[slot_of(self._workload, pod)[:2]][0]
 
     def _unit(self, pod):
         """What fails as a whole: one attempt of a replica, or of a training job."""
         own = labels_of(pod)
-        replica = None if isinstance(self._workload, Training) else seat_of(self._workload, pod)[:2]
+        replica = None if isinstance(self._workload, Training) else slot_of(self._workload, pod)[:2]
         return own[labels.REVISION], own[labels.ATTEMPT], replica

@@ -31,7 +31,7 @@ def required(state: RunState) -> list[Replica]:
 
 
 def never_fits(state: RunState, snapshot: Snapshot) -> Finding | None:
-    """The arithmetic, and the nearest shape that would fit. `state` has no seats yet."""
+    """The arithmetic, and the nearest shape that would fit. `state` is not assigned yet."""
     replicas = required(state)
     if len(place(state, replicas, best_pool(state, snapshot))) == len(replicas):
         return None
@@ -135,7 +135,7 @@ def _nearest(state: RunState, snapshot: Snapshot, replicas: list[Replica]) -> st
 
 
 def wait_cycle(state: RunState) -> Finding | None:
-    """`state` has its seats."""
+    """`state` has its assignments."""
     cycle = find_cycle(waits(state))
     if not cycle:
         return None

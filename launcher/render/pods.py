@@ -66,7 +66,7 @@ def pod_template(
 def command_words(state: RunState, role: str) -> list[str]:
     """Rank 0's command and arguments, after the user's `args` and patches; `$(NAME)` is unexpanded.
 
-    It needs no seats. Without a `command` or an engine, the image's entry point is left out.
+    It needs no assignment. With no `command` or engine, the image's entry point is left out.
     """
     adds_flags = state.choices.runtime == "dynamo"  # its operator adds the multi-node flags
     ranks = Ranks("$(LAUNCHER_LEADER_ADDR)", engine_flags=not adds_flags)

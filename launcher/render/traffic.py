@@ -19,7 +19,7 @@ from launcher.text import some
 
 
 def traffic_notes(state: RunState) -> tuple[str, ...]:
-    """Goes by the seats that the replicas have now."""
+    """Goes by the assignments that the replicas have now."""
     if state.choices.rendering < 2 or state.outcome:
         return ()
     roles = state.roles
@@ -61,7 +61,7 @@ def _kv_notes(state: RunState) -> Iterator[str]:
         if replica.domain:
             members.setdefault(replica.domain, {}).setdefault(replica.role, []).append(replica.name)
     if {role for roles in members.values() for role in roles} != set(SIDES):
-        return  # the rest are yet to be seated
+        return  # the rest are yet to be assigned
     engine, prefill = state.policy.engine, state.roles["prefill"]
     ucx = (transport_env(state, prefill) | prefill.settings.env).get(UCX_NVLINK)
     strict = bool(engine) and prefill.settings.env.get(ENFORCEMENT) == "required"

@@ -59,7 +59,7 @@ DUE = PARKED | {"not_before": NOW}
         want={"decode-2": "released", "gang decode-2": {"slot": False}},
     ),
     case(
-        "one that fails keeps its slot and its seat, and pauses",
+        "one that fails keeps its slot and its rack, and pauses",
         service(3, max_starting=1),
         UP | {"decode-1": LOADING, "decode-2": seated("b")},
         findings=CRASH,

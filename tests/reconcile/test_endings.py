@@ -287,7 +287,7 @@ LOADING = {"decode-0": released("a", loading("a1 a2"))}
         },
     ),
     case(
-        "it names what was being waited for, and seats nothing",
+        "it names what was being waited for, and assigns nothing",
         service(start_deadline=9),
         {},
         findings=[finding("rack-full", waiting_helps=True)],

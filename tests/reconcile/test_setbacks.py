@@ -291,7 +291,7 @@ QUOTA_HIT = event("StatefulSet", "FailedCreate", "pods is forbidden: exceeded qu
         want={"decode-0": "seated"},
     ),
     case(
-        "a seat is given up to anyone's gated pods",
+        "an assignment is given up to anyone's gated pods",
         service(),
         {"decode-0": seated("a")},
         rival("a", gate=True),
@@ -541,7 +541,7 @@ BASE_SERVED = {"base": {"served": True}}
         want={"decode-0": GAVE_BACK},
     ),
     case(
-        "and is seated in another",
+        "and is assigned to another",
         PAIR,
         SERVING | {"decode-0": waiting(attempt=1)},
         lost("a1"),
@@ -777,7 +777,7 @@ ONE_DOMAIN = {"decode-0": served("a", ready("a1 a2")), "decode-1": served("a", r
         },
     ),
     case(
-        "but none that has served, so it keeps its seat",
+        "but none that has served, so it keeps its rack",
         service(2),
         {"decode-0": served("a", ready("a3 a4")), "decode-1": released("a", HALF, since=ago(61))},
         choices=BARRIER,

@@ -61,7 +61,7 @@ NEW_DATA = [{"claim": "data", "mount": "/data", "size": "1Gi"}]
         want={"actions": [], "domains": {}},
     ),
     case(
-        "the base gang is seated whole or not at all",
+        "the base gang is assigned whole or not at all",
         service(2, min_available=2),
         {},
         racks={"a": 3},
@@ -105,7 +105,7 @@ NEW_DATA = [{"claim": "data", "mount": "/data", "size": "1Gi"}]
         want={"decode-0": becomes("seated", rack="a")},
     ),
     case(
-        "room that a seated replica counts on is not given out twice",
+        "room that an assigned replica counts on is not given out twice",
         service(2),
         {"decode-0": seated("a")},
         without("ResourceClaimTemplate"),
@@ -144,7 +144,7 @@ NEW_DATA = [{"claim": "data", "mount": "/data", "size": "1Gi"}]
         want={"avoid_nodes": []},
     ),
     case(
-        "without sight of the nodes a seat has no rack",
+        "without sight of the nodes an assignment has no rack",
         service(),
         {},
         hidden("Node", "Pod"),
@@ -159,7 +159,7 @@ NEW_DATA = [{"claim": "data", "mount": "/data", "size": "1Gi"}]
         want={"decode-0": becomes("held", domain=None, nodes=["a1"])},
     ),
 )
-def test_waiting_to_seated(case):
+def test_waiting_to_assigned(case):
     assert case.after(adapter.drive) == case.want
 
 
@@ -187,7 +187,7 @@ def test_waiting_to_seated(case):
         want={},
     ),
     case(
-        "a seated replica has spent its share",
+        "an assigned replica has spent its share",
         service(2),
         {"decode-0": seated("a")},
         without("ResourceClaimTemplate"),
@@ -445,7 +445,7 @@ def test_volumes(case):
         want={"trainer-0": "released"},
     ),
 )
-def test_seated_to_held(case):
+def test_assigned_to_gated(case):
     assert case.after(adapter.drive) == case.want
 
 

@@ -41,10 +41,10 @@ def shows(phase, activity, *states, settled=False):
 
 @table(
     case(
-        "no seat", service(), {}, want=shows("Waiting", "waiting for room", "waiting", settled=True)
+        "no room", service(), {}, want=shows("Waiting", "waiting for room", "waiting", settled=True)
     ),
     case(
-        "a seat",
+        "assigned",
         service(),
         {"decode-0": seated("a")},
         want=shows("Waiting", "preparing", "waiting"),
