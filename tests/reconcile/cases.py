@@ -42,6 +42,7 @@ _VIEWS = {
     "recorded": lambda result: [found["code"] for found in result.record.state["findings"]],
     "recorded cause": lambda result: result.record.state["findings"][0]["cause"],
     "worth resubmitting": lambda result: result.record.state["findings"][0]["waiting_helps"],
+    "disruptive": lambda result: result.disruptive,
     "settled": lambda result: result.settled(),
     "phase": lambda result: result.status().phase,
     "activity": lambda result: result.status().activity,

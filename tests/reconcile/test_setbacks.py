@@ -833,3 +833,28 @@ ONE_DOMAIN = {"decode-0": served("a", ready("a1 a2")), "decode-1": served("a", r
 )
 def test_barrier_domains(case):
     assert case.after(adapter.drive) == case.want
+
+
+@table(
+    case(
+        "giving back pods",
+        service(),
+        {"decode-0": released("a", HALF, since=ago(61))},
+        want={"decode-0": GAVE_BACK, "disruptive": True},
+    ),
+    case(
+        "not waiting for them",
+        service(),
+        {"decode-0": released("a", HALF, since=ago(59))},
+        want={"disruptive": False},
+    ),
+    case(
+        "failing the run",
+        service(start_deadline=1),
+        {"decode-0": released("a", HALF)},
+        state={"started": ago(2)},
+        want={"outcome": "Failed", "disruptive": True},
+    ),
+)
+def test_what_takes_pods_away_is_marked_for_a_fresh_look(case):
+    assert case.after(adapter.drive) == case.want
