@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from launcher.cluster.api import Api
+from launcher.cluster.deadline import Deadline
 from launcher.cluster.failures import ApiError
 from launcher.errors import ClusterError, InvalidInput, LauncherError, Refused
 from launcher.kube import kinds
@@ -42,7 +43,7 @@ def forward(api: Api, read: Callable[[], RunState], port: int) -> Iterator[str]:
 
 def _listen(port: int) -> socket.socket:
     if type(port) is not int or not 0 <= port <= 65535:
-        raise InvalidInput(f"port: {port!r} should be from 1 to 65535, or 0 for a free one.")
+        raise InvalidInput(f"port: {port!r} should be an int from 1 to 65535, or 0 for a free one.")
     try:
         return socket.create_server((_HOST, port))
     except OSError as error:
@@ -113,8 +114,9 @@ class _Relay:
         self._woken.close()
         for client in self._clients:
             _hang_up(client, socket.SHUT_RDWR)
+        patience = Deadline(time.monotonic() + 2)  # one may be waiting for a server that hangs
         for thread in self._clients.values():
-            thread.join()
+            thread.join(patience.left)
 
     def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -132,6 +134,7 @@ class _Relay:
 
     def _serve(self, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError):
+            client.settimeout(None)  # the process's default would cut a slow answer
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # tokens are small
             try:
                 tunnel = self._wait_for_tunnel()

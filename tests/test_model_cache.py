@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from launcher import Role, Volume
+from launcher import Disaggregated, Fleet, Launcher, Role, Volume
 from launcher.render.engines import NEW_VOLUMES
 from tests.test_engines import launch_of, template
 
@@ -112,3 +112,12 @@ def test_pods_that_start_together_fetch_each_file_once(tmp_path):
         [*command[:-1], "org/other"], env=env | {"HF_HUB_OFFLINE": "1"}, capture_output=True
     )
     assert offline.returncode == 0 and b"Leaving the download" in offline.stdout
+
+
+@pytest.mark.parametrize(("cache", "noted"), [("models", False), ("model", True), (None, False)])
+def test_the_plan_says_when_a_volume_takes_the_caches_place(cache, noted):
+    service = Disaggregated(
+        name="s", image="i", decode=Role(gpus=4), volumes=READ_ONLY, model_cache=cache
+    )
+    notes = " ".join(Launcher().plan(service, fleet=Fleet()).notes)
+    assert ("takes the place of model_cache" in notes) == noted

@@ -278,6 +278,18 @@ def right_used(method, path, query):
     return group, resource + subresource, verb
 
 
+def test_the_rbac_is_enough_to_keep_a_claim_that_was_scratch(rbac, sandbox, api, namespace):
+    def job(keep):
+        volumes = [Volume(claim="data", mount="/data", size="1Gi", keep=keep)]
+        return Training(name="job", image="i", nodes=1, volumes=volumes)
+
+    sandbox.add_rack("a", 2)
+    limited = Launcher(kubeconfig=sandbox.kubeconfig_for("launcher", namespace))
+    limited.submit(job(keep=False))
+    assert limited.submit(job(keep=True), replace=True).delete()
+    assert "deletionTimestamp" not in api.get(kinds.VOLUME_CLAIM, "data", namespace)["metadata"]
+
+
 def test_the_rbac_grants_what_launcher_asks_for_and_no_more(rbac, sandbox, namespace, monkeypatch):
     sandbox.add_rack("a", 8)
     sandbox.crash("fails-*", exit_code=3)

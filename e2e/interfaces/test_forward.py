@@ -117,6 +117,15 @@ def test_requests_stream_run_side_by_side_and_leave_nothing_behind(run, kubeconf
         assert sockets() <= held
 
 
+def test_the_default_timeout_of_sockets_cuts_no_answer(run):
+    with run.forward() as url:
+        socket.setdefaulttimeout(1e-6)
+        try:
+            assert fetch(url)[0] == 200
+        finally:
+            socket.setdefaulttimeout(None)
+
+
 def test_the_command_outlives_a_frontend(run, cli, api, namespace):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

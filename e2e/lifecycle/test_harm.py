@@ -10,7 +10,7 @@ from e2e.runs import NEVER, contents, live_pods, quiet, service, training, uids
 from e2e.support import pod, ready_pods, wait_until
 from launcher import LauncherError, Refused, RunFailed, Volume
 from launcher.kube import kinds, labels
-from launcher.kube.objects import is_deleting, name_of
+from launcher.kube.objects import is_deleting, merge, name_of
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +27,31 @@ def with_volumes(**keep):
     return training(nodes=1, volumes=volumes)
 
 
-@pytest.mark.parametrize("record_is_lost", [False, True])
-def test_a_claim_that_a_replace_says_to_keep_stays(launcher, api, namespace, record_is_lost):
-    launcher.submit(with_volumes(data=False, tmp=False, dropped=False), on_event=quiet)
-    launcher.submit(with_volumes(data=True, tmp=False), replace=True, on_event=quiet)
-    if record_is_lost:
-        api.delete(api.get(kinds.CONFIG_MAP, "launcher-job", namespace))
+def test_a_claim_that_any_spec_says_to_keep_stays(launcher, api, namespace):
+    launcher.submit(with_volumes(data=False, once=False, tmp=False, dropped=False), on_event=quiet)
+    launcher.submit(with_volumes(data=True, once=True, tmp=False), replace=True, on_event=quiet)
+    launcher.submit(with_volumes(once=False, tmp=False), replace=True, on_event=quiet)
     launcher.delete("job", on_event=quiet)
-    launcher.delete("job", on_event=quiet)
+    assert claims(api, namespace) == {"data", "once"}
+    launcher.submit(with_volumes(data=False), on_event=quiet).delete(on_event=quiet)
+    assert claims(api, namespace) == {"data", "once"}
+
+
+def test_a_label_alone_never_dooms_a_claim(launcher, api, namespace, caplog):
+    """The first release left its labels on a claim that a later spec kept."""
+    run = launcher.submit(with_volumes(tmp=False), on_event=quiet)
+    made = api.get(kinds.VOLUME_CLAIM, "tmp", namespace)
+    kept = kinds.VOLUME_CLAIM.new("data", namespace, spec=made["spec"] | {"volumeName": None})
+    api.create(merge(kept, {"metadata": {"labels": made["metadata"]["labels"]}}))
+    run.restart(on_event=quiet)
+    run.delete(on_event=quiet)
     assert claims(api, namespace) == {"data"}
+
+    launcher.submit(with_volumes(unknown=False), on_event=quiet)
+    api.patch(kinds.CONFIG_MAP, "launcher-job", namespace, {"data": {"state.json": "{"}})
+    launcher.delete("job", on_event=quiet)
+    assert claims(api, namespace) == {"data", "unknown"}
+    assert "these volume claims stay: unknown." in caplog.text
 
 
 def test_manifests_that_the_user_applied_are_not_launchers_to_remove(launcher, api, namespace):

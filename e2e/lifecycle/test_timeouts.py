@@ -1,12 +1,13 @@
 """Every call ends at its timeout, and names what it waited for. Nothing here would end without."""
 
 import socket
+from pathlib import Path
 
 import pytest
 
 from e2e.chaos.proxy import Proxy
-from e2e.runs import NEVER, quiet, service, training
-from launcher import Launcher, WaitTimeout
+from e2e.runs import NEVER, quiet, training
+from launcher import Launcher, WaitTimeout, cli
 from launcher.cluster.api import Api
 from launcher.driver import store
 
@@ -25,28 +26,29 @@ def test_a_submit_behind_a_slow_delete_shows_and_names_the_pods_that_it_waits_fo
     assert events[0].status.activity == "deleting"
 
 
-CALLS = {
-    "submit": lambda launcher, **options: launcher.submit(service(), **options),
-    "delete": lambda launcher, **options: launcher.delete("svc", **options),
-    **{
-        verb: lambda launcher, verb=verb, **options: getattr(launcher._run("svc"), verb)(**options)
-        for verb in ("wait", "scale", "retry", "restart", "stop")
-    },
-}
-
-
-@pytest.mark.parametrize("call", CALLS)
-def test_a_server_that_accepts_and_hangs_is_given_up_on(call, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("submit w.yaml", "submit w.yaml --dry-run", "scale svc --decode 2"),
+        *(f"{verb} svc" for verb in ("wait", "retry", "restart", "stop", "delete")),
+    ],
+)
+def test_a_server_that_accepts_and_hangs_is_given_up_on(command, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "GRACE_SECONDS", 0.1)
+    monkeypatch.chdir(tmp_path)
+    Path("w.yaml").write_text(
+        "{apiVersion: rack-launcher/v1, kind: Training, name: j, image: i, gpus: 4}"
+    )
     with socket.create_server(("127.0.0.1", 0)) as server:
-        path, url = tmp_path / "config", f"http://127.0.0.1:{server.getsockname()[1]}"
-        path.write_text(
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        Path("config").write_text(
             "current-context: c\n"
             "contexts: [{name: c, context: {cluster: c}}]\n"
             f"clusters: [{{name: c, cluster: {{server: '{url}'}}}}]"
         )
+        words = [*command.split(), "--timeout", "0.1s", "--kubeconfig", "config"]
         with pytest.raises(WaitTimeout, match=r"waiting for the cluster at http://127\.0\.0\.1"):
-            CALLS[call](Launcher(kubeconfig=path), timeout=0.1, on_event=quiet)
+            cli.launcher.main(words, standalone_mode=False)
 
 
 def test_an_outage_during_a_wait_ends_it_at_the_timeout(sandbox, namespace, tmp_path, monkeypatch):

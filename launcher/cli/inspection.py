@@ -52,7 +52,7 @@ def wait(name: str, until: str, form: str, **settings: Any) -> None:
     """
     from launcher.status import Phase
 
-    output.follow(form, options.connect().get(name).wait, until=Phase(until), **settings)
+    output.follow(form, options.connect()._run(name).wait, until=Phase(until), **settings)
 
 
 @click.command()

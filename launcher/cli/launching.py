@@ -129,11 +129,13 @@ def submit(
       launcher submit train.py --until succeeded
       launcher submit --sandbox
     """
+    from launcher.driver.goals import deadline_after
     from launcher.status import Phase
 
     workload = options.read_workload(file, overrides)
     with temporary_sandbox(workload) if sandbox else options.connect() as launcher:
         if dry_run:
+            launcher._api.move_deadline(deadline_after(settings["timeout"]))
             output.view(launcher.preflight(workload, replace=settings["replace"]), form)
             return
         with output.progress() as on_event:

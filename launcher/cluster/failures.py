@@ -50,8 +50,8 @@ def from_response(response: urllib3.BaseHTTPResponse, host: str) -> ApiError:
         message = f"{host} answered {status} {response.reason}."
     if status == 401 or (status == 403 and '"system:anonymous"' in message):
         return ApiError(
-            f"{host} did not accept your credentials; they may have expired. "
-            "Log in to the cluster again, and check with `kubectl auth whoami`.",
+            f"{host} did not accept your credentials; they may have expired, or the context's "
+            "user may have none. Log in again, and check with `kubectl auth whoami`.",
             status=401,
             code="unauthorized",
         )

@@ -194,9 +194,10 @@ def load(files: Sequence[str], context: str | None) -> Target:
         return _service_account()
     if not name or name not in contexts:
         problem = f"has no context {name!r}" if name else "has no current context"
+        choose = f"Pass --context with one of: {', '.join(sorted(contexts))}."
         raise ClusterError(
             f"The kubeconfig {os.pathsep.join(files)} {problem}. "
-            f"Pass --context with one of: {', '.join(sorted(contexts)) or '(it has none)'}.",
+            + (choose if contexts else "It defines none: log in to your cluster to get one."),
             code="bad-kubeconfig",
         )
     found = contexts[name]

@@ -26,6 +26,7 @@ class Tunnel(PortForward):  # type: ignore[misc]
         path = f"{path_of(kinds.POD, namespace, pod)}/portforward?ports={port}"
         super().__init__(_upgrade(api, path), [port])
         self.stream: socket.socket = self.socket(port)
+        self.stream.settimeout(None)
         self._started.wait()
 
     @property
@@ -47,6 +48,7 @@ class Tunnel(PortForward):  # type: ignore[misc]
         self._thread = threading.current_thread()
         self._started.set()
         end = self.local_ports[self._port]
+        end.python.settimeout(None)
         try:
             super()._proxy()
         except Exception as error:

@@ -10,7 +10,7 @@ from launcher.cluster.failures import if_allowed
 from launcher.driver.goals import clear
 from launcher.driver.loop import OnEvent
 from launcher.driver.store import RunStore
-from launcher.driver.volumes import delete_unkept
+from launcher.driver.volumes import delete_unkept, warn_of_leftovers
 from launcher.errors import RunNotFound, WaitTimeout
 from launcher.integrations import COMPONENTS
 from launcher.kube import kinds, labels
@@ -50,7 +50,7 @@ def remove(store: RunStore, on_event: OnEvent) -> None:
         if store.load() is None:
             sweep(store, None)
         return
-    delete_unkept(api, record, store.deadline)
+    delete_unkept(api, record.state, store.deadline)
     api.delete(record.obj)
     api.delete(kinds.LEASE.new(names.record(store.name), store.namespace))
     store.forget()
@@ -67,8 +67,8 @@ def sweep(store: RunStore, uid: str | None) -> bool:
     `uid` is the unreadable record's. Any other is a new run's, whose objects have the same labels.
     """
     api, namespace = store.api, store.namespace
-    selector = f"{labels.KEY}={labels.run_key(namespace, store.name)}"
-    last = [kinds.COMPUTE_DOMAIN, kinds.VOLUME_CLAIM, kinds.CONFIG_MAP]
+    key = labels.run_key(namespace, store.name)
+    selector, last = f"{labels.KEY}={key}", [kinds.COMPUTE_DOMAIN, kinds.CONFIG_MAP]
     first = [kind for kind in _every_kind(store) if kind not in last]
     found = False
     domains = [kinds.COMPUTE_DOMAIN] if kinds.COMPUTE_DOMAIN in store.cache.served else []
@@ -95,6 +95,7 @@ def sweep(store: RunStore, uid: str | None) -> bool:
                     f"{some(map(ref_of, left))} to go. Delete it again."
                 )
             time.sleep(0.2)
+    warn_of_leftovers(api, namespace, key)
     return found
 
 

@@ -12,7 +12,6 @@ from launcher.driver.discover import discover
 from launcher.driver.loop import OnEvent
 from launcher.driver.preflight import preflight
 from launcher.driver.store import RunStore
-from launcher.driver.volumes import disown_kept
 from launcher.model import check_model
 from launcher.plan.kinds import as_stored
 from launcher.plan.revision import compile_workload
@@ -58,7 +57,6 @@ def begin_again(store: RunStore, workload: AnyWorkload, *, submitted: bool = Fal
     """
     old = store.record().state
     revision, new = old.revision.id, _checked(store, workload, old, model=submitted)
-    disown_kept(store.api, old)
     # Someone else who got there first with this very spec has done the job.
     store.update(
         lambda old: (
@@ -77,7 +75,6 @@ def _checked(
     state, preview = prepare(workload, store.name, cluster)
     notes = check_model(state, cluster) if model else ()
     cleared, now = preflight(api, preview.state, old), api.now()
-    disown_kept(api, state)
     choices = replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.skipped))
     return replace(
         state,

@@ -28,6 +28,7 @@ def suggest_fixes(worker: Worker, judge: Judge, node_gpus: int, nodes: int) -> s
     found = (next(_working(worker, search, judge, node_gpus), "") for search in searches)
     if layouts := list(filter(None, found)):
         sentences.append(f"The nearest layouts that work: {'; '.join(layouts)}.")
+        sentences.append("A size in your own `args` or `command` wins, so change it there too.")
     return " ".join(sentences) or f"No similar layout of up to {most} GPUs works."
 
 

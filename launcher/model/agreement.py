@@ -32,8 +32,7 @@ def disagreements(prefill: Worker, decode: Worker) -> list[Problem]:
 
 
 def _sglang(prefill: Worker, decode: Worker) -> Iterator[Problem]:
-    if _page_size(prefill) != _page_size(decode):
-        yield from _same("page-size", prefill, decode)
+    yield from _equal("page-size", _page_size(prefill), _page_size(decode))
     yield from _same("kv-cache-dtype", prefill, decode)
     if decode.pp not in (1, prefill.pp):
         yield Problem(f"decode's pp is {decode.pp}, and must be 1 or prefill's {prefill.pp}", True)

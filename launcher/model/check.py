@@ -64,6 +64,8 @@ def _outcomes(state: RunState, cluster: ClusterInfo) -> Iterator[_Outcome]:
         yield from _agreement(workers["prefill"], workers["decode"])
     for role, worker in workers.items():
         gpus, doubt = state.roles[role].replica_gpus, worker.flags.doubt
+        for word in worker.joined_words:
+            yield f"{role} may not start: {word[:80]!r} is one argument. Split it in two."
         if doubt and worker.gpus < gpus:
             yield f"The model check was skipped for {role}: its layout depends on {doubt[:80]}."
             continue
@@ -71,7 +73,8 @@ def _outcomes(state: RunState, cluster: ClusterInfo) -> Iterator[_Outcome]:
             yield f"{role} may not start: its command needs {worker.gpus} GPUs, and it has {gpus}."
         model = read(worker.model, worker.flags.text("revision"))
         if isinstance(model, str):
-            yield f"The model check was skipped: {model} Name its config with model_config_file."
+            hint = "Correct" if state.policy.model_config_file else "Name its config with"
+            yield f"The model check was skipped: {model} {hint} model_config_file."
         else:
             yield from _fit(worker, model, state, _gpu_memory(state, role, cluster))
 

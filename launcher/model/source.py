@@ -32,7 +32,7 @@ def from_file(path: str) -> Dimensions | str:
     except InvalidInput as error:
         return str(error)
     except json.JSONDecodeError as error:
-        return f"{source}:{error.lineno}: not valid JSON: {error.msg}."
+        return f"{source}:{error.lineno}: not valid JSON: {error.msg.removesuffix(' starting at')}."
     except RecursionError:
         return f"{source}: it is nested too deeply."
     except ValueError as error:

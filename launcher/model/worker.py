@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -51,7 +52,8 @@ class Worker:
             ep = tp if flags.text("moe-a2a-backend", "none") != "none" else ep
             if joined := dp > 1 and "enable-dp-attention" in flags:
                 if tp % dp:
-                    raise Uneven(f"--dp-size {dp} does not divide --tp-size {tp}")
+                    error = ValueError if flags.doubt else Uneven
+                    raise error(f"--dp-size {dp} does not divide --tp-size {tp}")
                 tp //= dp
         elif joined := "enable-attention-dp" in flags:
             tp, dp = 1, tp
@@ -78,6 +80,11 @@ class Worker:
     @property
     def all_to_all(self) -> bool:
         return self.flags.text("moe-a2a-backend", "none") != "none"
+
+    @property
+    def joined_words(self) -> list[str]:
+        """Flags that share one argument with their value, which no engine reads as such."""
+        return [word for word in self.call.words if re.match(r"--[\w.-]+\s", word)]
 
     def given(self, more: Sequence[str]) -> Worker:
         """With these arguments too. They do not set `tp`, `pp` or `dp`."""

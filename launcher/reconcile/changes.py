@@ -66,6 +66,7 @@ def next_revision(old: RunState, new: RunState) -> RunState:
         counter=old.counter,
         first_attempt=next_attempt(old),
         earlier_kinds=tuple(sorted(earlier)),
+        earlier_claims=old.keeps(),
     )
     state.sync_replicas()
     return state
@@ -121,7 +122,8 @@ def scaled(state: RunState, counts: Mapping[str, int], snapshot: Snapshot) -> Ru
     sealed = state.choices.barrier and state.choices.nvlink == "rack"
     if sealed and len(place(new, added, best_pool(new, snapshot))) < len(added):
         _cannot(
-            "A barrier-mode domain cannot take in more nodes, and no other rack could hold "
+            "A barrier-mode domain cannot grow, and a run has only one in each rack. "
+            "No rack that it does not use yet could hold "
             f"{some(replica.name for replica in added)}."
         )
     return new

@@ -141,6 +141,8 @@ class RunState:
     """Above every attempt that is over, so that new pods never take an old pod's name."""
     earlier_kinds: tuple[tuple[str, str], ...] = ()
     """The API version and name of each kind that only a replaced revision created."""
+    earlier_claims: dict[str, bool] = field(default_factory=dict)
+    """The volume claims of replaced revisions, and whether any of those kept each."""
     restarts: int = 0
     has_run: bool = False
     """An earlier attempt of the job was Running."""
@@ -169,6 +171,15 @@ class RunState:
     @property
     def key(self) -> str:
         return labels.run_key(self.namespace, self.name)
+
+    def keeps(self) -> dict[str, bool]:
+        """Whether each volume claim outlives the run. One that any revision keeps does."""
+        used = [volume for role in self.roles.values() for volume in role.settings.volumes]
+        # Only a description with a size can say `keep=False`, and they must all agree.
+        kept = {volume.claim for volume in used if volume.size and volume.keep}
+        kept |= {claim for claim, keep in self.earlier_claims.items() if keep}
+        unkept = {volume.claim for volume in used if not volume.keep} - kept
+        return self.earlier_claims | {volume.claim: volume.claim not in unkept for volume in used}
 
     def copy(self) -> RunState:
         return replace(

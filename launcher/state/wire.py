@@ -112,6 +112,7 @@ STATE = {
     "counter": Key("counter"),
     "first_attempt": Key("first_attempt"),
     "earlier_kinds": Key("earlier_kinds"),
+    "earlier_claims": Key("earlier_claims", {}),  # format 2
     "restarts": Key("restarts"),
     "has_run": Key("has_run"),
     "avoid_nodes": Key("avoid_nodes"),

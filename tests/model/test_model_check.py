@@ -175,6 +175,9 @@ COMMANDS = [
     ("vllm", own(3, f"{RUN} --config /etc/vllm.yaml"), "The model check was skipped.*--config"),
     ("vllm", own(3, f"if true; then {RUN} -tp 1; else {RUN} -tp 3; fi"), ".*plainly run one"),
     ("vllm", own(3, f"{RUN} -tp 3 '"), ".*plainly run one"),
+    ("sglang", sglang(4, "--config c.yaml --dp 4 --enable-dp-attention"), "The model check was sk"),
+    ("sglang", role(4, "'--page-size 64'"), "decode may not start: '--page-size 64' is one arg"),
+    ("sglang", role(4, "--tp 3"), "refused.*A size in your own `args` or `command` wins"),
     ("vllm", own(3, "./serve.sh"), ".*plainly run one"),
 ]
 
@@ -195,6 +198,7 @@ PAIRS = [
     ("sglang", "--page-size 64", "--page-size 32 --page 64", ""),
     ("sglang", f"{MLA} --page-size 64", f"{MLA} --page-size 32", "refused"),
     ("sglang", f"{MLA} --page-size 64", f"{MLA} --page-size 16", ""),
+    ("sglang", "--page-size 16", f"{MLA} --page-size 16", "refused.*16 in prefill and 64 in"),
     ("sglang", "--page-size 64", "", "KV transfer.*may fail.*the default in decode"),
     ("sglang", f"{KV} fp8_e4m3", f"{KV} bf16", "refused.*kv-cache-dtype"),
     ("sglang", f"{KV} auto", "", ""),
