@@ -88,7 +88,7 @@ def _fatal_findings(ctx: Context) -> dict[str, Finding]:
 def _mend(ctx: Context, name: str, replicas: Sequence[Replica]) -> None:
     """In a gang that has served, start again only the replicas that are broken already."""
     state = ctx.state
-    if state.policy.completes or ctx.stack.runtime.whole_gangs(state):
+    if ctx.stack.runtime.whole_gangs(state):
         return
     for replica in replicas:
         replica_pods = ctx.pod_index.of(replica)

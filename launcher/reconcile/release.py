@@ -56,7 +56,7 @@ def _start_base(ctx: Context) -> None:
                 give_back(state, batch, ctx.now)
         elif _is_clear(ctx)(batch):
             # A queue makes pods only on admission, so there is nothing to hold and count.
-            gated = ctx.stack.runtime.gates(state) and not ctx.stack.scheduler.queues
+            gated = ctx.stack.runtime.gates and not ctx.stack.scheduler.queues
             _move(ctx, batch, "gated" if gated else "released")
             if gated and not gang.served:
                 _move(ctx, _followers(ctx, batch, mates), "gated")

@@ -77,8 +77,8 @@ def supporting(state: RunState, stack: Stack) -> list[Obj]:
     if endpoint := state.policy.endpoint:
         role_name = endpoint.role
         selector = ours | {labels.ROLE: role_name}
-        if state.roles[role_name].pods > 1:
-            selector |= stack.runtime.leader_labels()
+        if state.roles[role_name].pods > 1 and stack.runtime.rank_label:
+            selector[stack.runtime.rank_label] = "0"
         spec = {"selector": selector, "ports": [{"name": "http", "port": endpoint.port}]}
         objects.append(kinds.SERVICE.new(names.endpoint(state), spec=spec))
     files = {

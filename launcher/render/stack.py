@@ -73,6 +73,9 @@ class Component(ABC):
     """It is installed if the cluster serves any of these."""
     reads: tuple[Kind, ...] = ()
     """Listed once, where served and allowed, for `configure`."""
+    makes: tuple[Kind, ...] = ()
+    watches: tuple[Kind, ...] = ()
+    """What `creates` and `observes` return, where that does not depend on the choices."""
 
     def is_served(self, served: Collection[Kind]) -> bool:
         return not self.requires or any(kind in served for kind in self.requires)
@@ -84,13 +87,13 @@ class Component(ABC):
         """Check that the workload can run this way. Its choices hold all that is settled so far."""
         return Setup()
 
-    @abstractmethod
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         """The kinds of object that launcher makes for it, and so watches and deletes."""
+        return self.makes
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         """Kinds that others make in the namespace and that diagnosis reads."""
-        return ()
+        return self.watches
 
     def kinds(self, choices: Choices) -> tuple[Kind, ...]:
         return *self.creates(choices), *self.observes(choices)
@@ -106,6 +109,12 @@ class Runtime(Component):
     launches_mpi = False
     brings_discovery = False
     """Its operator sets up an engine's discovery."""
+    gates = False
+    """Pods are created behind launcher's gate. If not, they are created at release."""
+    one_object = False
+    """It makes one object of a whole gang, even for a service."""
+    rank_label: str | None = labels.POD_INDEX
+    """The label that is 0 on rank 0 of each replica."""
 
     @abstractmethod
     def objects(self, view: GangView) -> list[Obj]:
@@ -115,21 +124,13 @@ class Runtime(Component):
         `release_patch`. One that is no longer returned is deleted.
         """
 
-    def gates(self, state: RunState) -> bool:
-        """Whether pods are created behind launcher's gate. If not, they are created at release."""
-        return False
-
     def whole_gangs(self, state: RunState) -> bool:
         """Whether one object holds a whole gang, so that its replicas can only restart together."""
-        return False
+        return self.one_object or state.policy.completes
 
     def release_patch(self, obj: Obj) -> Obj | None:
         """The merge patch that a live object needs once its gang is released, if any."""
         return None
-
-    def leader_labels(self) -> dict[str, str]:
-        """What selects rank 0 of each replica."""
-        return {labels.POD_INDEX: "0"}
 
     def rank(self, state: RunState, pod: Obj) -> int:
         """A pod's rank in its replica, or in the whole training job."""
@@ -162,9 +163,6 @@ class Scheduler(Component):
     def places_by_index(self, state: RunState) -> bool:
         """Whether it cuts one Job into segments itself, so that the pods need no gate of ours."""
         return False
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return ()
 
     def gang_objects(self, view: GangView) -> list[Obj]:
         """Created before the gang's pods."""

@@ -5,10 +5,9 @@ from __future__ import annotations
 from launcher.diagnose.phrases import quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, holds, parse_time, ref_of
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.placeholder import placeholder_template, request_labels, request_name
 from launcher.render.stack import Provisioner, ProvisionStatus
@@ -21,12 +20,10 @@ class ProvisioningRequests(Provisioner):
     name = "provisioning-request"
     requires = (kinds.PROVISIONING_REQUEST,)
     fallback = "placeholders"
+    makes = (kinds.POD_TEMPLATE, kinds.PROVISIONING_REQUEST, kinds.JOB)
 
     def installed(self, cluster: ClusterInfo) -> bool:
         return super().installed(cluster) and cluster.autoscalers != ("karpenter",)
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return kinds.POD_TEMPLATE, kinds.PROVISIONING_REQUEST, kinds.JOB
 
     def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         named = {role: request_name(state, request, role) for role in request.pods}

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
-from launcher.kube.kinds import Kind, Obj
-from launcher.plan.choices import Choices
+from launcher.kube.kinds import Obj
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
@@ -21,6 +20,7 @@ class Coscheduling(Scheduler):
     name = "coscheduling"
     runtimes = ("native",)
     requires = (COSCHEDULING_GROUP,)
+    makes = (COSCHEDULING_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Nothing in the API tells which scheduler has the plugin, and pods sent to a name that
@@ -29,9 +29,6 @@ class Coscheduling(Scheduler):
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         return Setup(notes=(f"Pods go to the scheduler named {_scheduler_name(revision.policy)}.",))
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (COSCHEDULING_GROUP,)
 
     def gang_objects(self, view: GangView) -> list[Obj]:
         spec = {

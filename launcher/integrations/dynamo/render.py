@@ -39,8 +39,11 @@ class Dynamo(Runtime):
     runs = ("Disaggregated",)
     requires = (DYNAMO_BETA, DYNAMO_ALPHA)
     heals = True
+    rank_label = None  # the endpoint is the frontend, whose replicas are one pod each
     launches_mpi = True
     brings_discovery = True
+    watches = (POD_CLIQUE_SET, *grove.CHILDREN)
+    one_object = True
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         kind = DYNAMO_BETA if cluster.offline or DYNAMO_BETA in cluster.served else DYNAMO_ALPHA
@@ -65,12 +68,6 @@ class Dynamo(Runtime):
     def creates(self, choices: Choices) -> tuple[Kind, ...]:
         return (_kind(choices),)
 
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return POD_CLIQUE_SET, *grove.CHILDREN
-
-    def whole_gangs(self, state: RunState) -> bool:
-        return True
-
     def objects(self, view: GangView) -> list[Obj]:
         state = view.state
         assert state.policy.engine
@@ -88,9 +85,6 @@ class Dynamo(Runtime):
         else:
             spec["services"] = {c["name"]: _alpha_service(c) for c in components}
         return [kind.new(name, spec=spec)]
-
-    def leader_labels(self) -> dict[str, str]:
-        return {}  # the endpoint is the frontend, whose replicas are one pod each
 
     def rank(self, state: RunState, pod: Obj) -> int:
         is_worker = labels_of(pod).get(GROVE_CLIQUE, "").endswith("-wkr")

@@ -17,8 +17,7 @@ from launcher.integrations.grove.kinds import (
     POD_GANG,
     TOPOLOGY_BINDING,
 )
-from launcher.kube.kinds import Kind, Obj
-from launcher.plan.choices import Choices
+from launcher.kube.kinds import Obj
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
@@ -40,6 +39,10 @@ class Grove(Runtime):
     runs = ("Disaggregated",)
     requires = (POD_CLIQUE_SET,)
     heals = True
+    rank_label = operators.FIRST_RANK
+    makes = (POD_CLIQUE_SET,)
+    watches = CHILDREN
+    one_object = True
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         choices = revision.choices
@@ -72,15 +75,6 @@ class Grove(Runtime):
             refusals=tuple(refusals),
         )
 
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (POD_CLIQUE_SET,)
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return CHILDREN
-
-    def whole_gangs(self, state: RunState) -> bool:
-        return True
-
     def objects(self, view: GangView) -> list[Obj]:
         state, gang = view.state, view.gang
         if not all(replica.has_pods for replica in view.members):
@@ -101,9 +95,6 @@ class Grove(Runtime):
         if priority := state.policy.priority_class or first.get("priorityClassName"):
             template["priorityClassName"] = priority
         return [POD_CLIQUE_SET.new(name, spec={"replicas": 1, "template": template})]
-
-    def leader_labels(self) -> dict[str, str]:
-        return {operators.FIRST_RANK: "0"}
 
     def rank(self, state: RunState, pod: Obj) -> int:
         return operators.first_rank(pod) + index_in_clique(pod)

@@ -8,7 +8,6 @@ from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.kubernetes.render import JOB_INDEX_FIELD, job_spec
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Kind, Obj
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.revision import Revision
 from launcher.render import names, operators
@@ -36,6 +35,9 @@ class JobSet(Runtime):
     runs = ("Training",)
     requires: tuple[Kind, ...] = (JOB_SET,)
     heals = True
+    makes: tuple[Kind, ...] = (JOB_SET,)
+    watches: tuple[Kind, ...] = (kinds.JOB,)
+    one_object = True
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         role = revision.segmented
@@ -55,15 +57,6 @@ class JobSet(Runtime):
             )
             return Setup(refusals=(refusal,))
         return Setup()
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (JOB_SET,)
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return (kinds.JOB,)
-
-    def whole_gangs(self, state: RunState) -> bool:
-        return True
 
     def objects(self, view: GangView) -> list[Obj]:
         name, spec = job_set(view, lambda segment: f"s{segment}")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from launcher.findings import Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, merge, name_of
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
@@ -25,6 +24,7 @@ class Kai(Scheduler):
     reads = (KAI_QUEUE, KAI_TOPOLOGY)
     queues = True
     allows_owner = False
+    watches = (KAI_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Run:ai serves the same PodGroups and Queues under another scheduler name.
@@ -55,9 +55,6 @@ class Kai(Scheduler):
             places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return (KAI_GROUP,)
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         return {

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 
 from launcher.kube import kinds, labels
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, merge
-from launcher.plan.choices import Choices
 from launcher.plan.policy import Policy
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
@@ -25,15 +24,8 @@ JOB_INDEX_FIELD = f"metadata.annotations['{labels.JOB_INDEX}']"
 class Native(Runtime):
     name = "native"
     runs = ("Disaggregated", "Training")
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return kinds.STATEFUL_SET, kinds.JOB
-
-    def gates(self, state: RunState) -> bool:
-        return True
-
-    def whole_gangs(self, state: RunState) -> bool:
-        return state.policy.completes
+    makes = (kinds.STATEFUL_SET, kinds.JOB)
+    gates = True
 
     def objects(self, view: GangView) -> list[Obj]:
         if view.state.policy.completes:

@@ -7,9 +7,8 @@ replaces every group. So replicas get a set each, and no gate of ours.
 from __future__ import annotations
 
 from launcher.integrations.lws.kinds import LWS, LWS_WORKER_INDEX
-from launcher.kube.kinds import STATEFUL_SET, Kind, Obj
+from launcher.kube.kinds import STATEFUL_SET, Obj
 from launcher.kube.objects import labels_of
-from launcher.plan.choices import Choices
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime
 from launcher.state.run import Replica, RunState
@@ -23,18 +22,12 @@ class LeaderWorkerSet(Runtime):
     runs = ("Disaggregated",)
     requires = (LWS,)
     heals = True
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (LWS,)
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return (STATEFUL_SET,)
+    rank_label = LWS_WORKER_INDEX
+    makes = (LWS,)
+    watches = (STATEFUL_SET,)
 
     def objects(self, view: GangView) -> list[Obj]:
         return [_set(view, replica) for replica in view.members if replica.has_pods]
-
-    def leader_labels(self) -> dict[str, str]:
-        return {LWS_WORKER_INDEX: "0"}
 
     def rank(self, state: RunState, pod: Obj) -> int:
         return int(labels_of(pod).get(LWS_WORKER_INDEX, 0))

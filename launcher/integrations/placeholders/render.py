@@ -18,12 +18,11 @@ from launcher.findings import Evidence, Finding
 from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
 from launcher.integrations.karpenter import diagnose as karpenter
 from launcher.kube import kinds, labels
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, holds, labels_of, name_of, ref_of
 from launcher.kube.pods import is_finished, node_of
 from launcher.kube.resources import GPU, pod_requests
 from launcher.kube.snapshot import Snapshot
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.render.placeholder import placeholder_template, request_labels, request_name
 from launcher.render.stack import Provisioner, ProvisionStatus
@@ -35,12 +34,10 @@ _MARGIN = 2
 
 class Placeholders(Provisioner):
     name = "placeholders"
+    makes = (kinds.JOB,)
 
     def installed(self, cluster: ClusterInfo) -> bool:
         return bool(cluster.autoscalers)
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (kinds.JOB,)
 
     def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         return [

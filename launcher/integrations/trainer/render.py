@@ -10,9 +10,8 @@ from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.jobset.render import JobSet, child_labels, job_set
 from launcher.integrations.trainer.kinds import TRAIN_JOB, TRAINING_RUNTIME
 from launcher.kube import kinds
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import merge
-from launcher.plan.choices import Choices
 from launcher.render.stack import GangView
 from launcher.spec.template import main_container
 
@@ -24,12 +23,8 @@ _NODE = "node"
 class TrainJob(JobSet):
     name = "trainjob"
     requires = (TRAIN_JOB,)
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return TRAINING_RUNTIME, TRAIN_JOB
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return JOB_SET, kinds.JOB
+    makes = (TRAINING_RUNTIME, TRAIN_JOB)
+    watches = (JOB_SET, kinds.JOB)
 
     def objects(self, view: GangView) -> list[Obj]:
         name, spec = job_set(view, lambda segment: f"{_NODE}-s{segment}" if segment else _NODE)

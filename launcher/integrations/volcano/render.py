@@ -34,6 +34,7 @@ class Volcano(Scheduler):
     requires = (VOLCANO_GROUP,)
     reads = (VOLCANO_QUEUE, HYPER_NODE)
     queues = True
+    makes = (VOLCANO_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Only Volcano's controller opens a queue.
@@ -60,9 +61,6 @@ class Volcano(Scheduler):
             places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (VOLCANO_GROUP,)
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return () if choices.nvlink == "none" else (RESOURCE_CLAIM,)
