@@ -20,6 +20,7 @@ from launcher.plan.kinds import kind_of
 from launcher.plan.revision import compile_workload
 from launcher.reconcile.choose import choose_stack
 from launcher.reconcile.preview import Preview
+from launcher.render.stack import IN_SIGHT
 from launcher.spec.workloads import AnyWorkload
 from launcher.state.run import RunState
 from launcher.text import some
@@ -30,9 +31,7 @@ def prepare(workload: AnyWorkload, name: str, cluster: ClusterInfo) -> tuple[Run
     snapshot = cluster.snapshot
     provisioner = _provisioner(workload, cluster)
     choices = read_fleet(workload, cluster, can_grow=provisioner != "none")
-    choices = _with_provisioner(
-        workload, choose_stack(workload, choices, cluster), provisioner, cluster
-    )
+    choices = _with_provisioner(choose_stack(workload, choices, cluster), provisioner, cluster)
     choices = replace(choices, notes=(*kind_of(workload).notes(workload, choices), *choices.notes))
     state = RunState(snapshot.namespace, name, compile_workload(workload, choices))
     state.sync_replicas()
@@ -66,22 +65,18 @@ def _provisioner(workload: AnyWorkload, cluster: ClusterInfo) -> str:
     return workload.autoscaler
 
 
-def _with_provisioner(
-    workload: AnyWorkload, choices: Choices, provisioner: str, cluster: ClusterInfo
-) -> Choices:
+def _with_provisioner(choices: Choices, provisioner: str, cluster: ClusterInfo) -> Choices:
     if provisioner == "none":
         return choices
     if choices.placer == "affinity":
         note = "No nodes are asked for: without sight of the fleet, launcher cannot tell how many."
         return replace(choices, notes=(*choices.notes, note))
-    setup = PROVISIONERS[provisioner].configure(compile_workload(workload, choices), cluster)
-    refuse(next(iter(setup.refusals), None))
     note = f"Missing nodes are asked for by {provisioner}."
     return replace(
         choices,
         autoscaler=provisioner,
-        options=choices.options | setup.options,
-        notes=(*choices.notes, note, *setup.notes),
+        options=choices.options | {IN_SIGHT: ",".join(cluster.autoscalers)},
+        notes=(*choices.notes, note),
     )
 
 

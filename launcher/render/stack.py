@@ -207,9 +207,6 @@ class Provisioner(Component):
     fallback: str | None = None
     """The provisioner to turn to if this one is ignored, or keeps failing without saying why."""
 
-    def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
-        return Setup(options={IN_SIGHT: ",".join(cluster.autoscalers)})
-
     @abstractmethod
     def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         """What asks for `request.pods`. Each is created once, after those before it."""
