@@ -10,6 +10,7 @@ from launcher.kube.objects import name_of
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.revision import Revision
+from launcher.render.stack import Setup
 
 _LISTED = 8
 
@@ -28,13 +29,6 @@ def pick_queue(asked: str | None, usable: Collection[str], usual: Sequence[str])
         return asked
     only = next(iter(usable)) if len(usable) == 1 else usual[-1]
     return next((name for name in usual if name in usable), only)
-
-
-def queue_note(scheduler: str, queue: str, cluster: ClusterInfo, *, checked: bool) -> str:
-    if checked:
-        return f"Gangs wait in {scheduler} queue {queue}."
-    reason = "there is no cluster to ask" if cluster.offline else "you may not read queues"
-    return f"The check of {scheduler} queue {queue} was skipped: {reason}."
 
 
 def bad_queue(cause: str, usable: Collection[str]) -> Finding:
@@ -71,15 +65,6 @@ def shares_barrier(choices: Choices) -> bool:
     return choices.barrier and choices.nvlink == "rack"
 
 
-def barrier_note(revision: Revision) -> tuple[str, ...]:
-    if revision.segmented or not shares_barrier(revision.choices):
-        return ()
-    return (
-        "All replicas queue as one gang: a barrier domain starts no pod until every one has "
-        "joined, and a queue never admits two gangs together.",
-    )
-
-
 def why_launcher_places(revision: Revision) -> str | None:
     """What no gang scheduler can be told about this workload's racks, as a clause."""
     policy, choices = revision.policy, revision.choices
@@ -96,7 +81,29 @@ def why_launcher_places(revision: Revision) -> str | None:
     return None
 
 
-def placement_note(scheduler: str, obstacle: str | None) -> str:
+def setup(
+    scheduler: str,
+    queue: str,
+    obstacle: str | None,
+    revision: Revision,
+    cluster: ClusterInfo,
+    *,
+    checked: bool,
+) -> Setup:
+    """What every scheduler with queues says. `obstacle` is why it cannot pick the racks."""
+    if checked:
+        notes = [f"Gangs wait in {scheduler} queue {queue}."]
+    else:
+        reason = "there is no cluster to ask" if cluster.offline else "you may not read queues"
+        notes = [f"The check of {scheduler} queue {queue} was skipped: {reason}."]
     if obstacle:
-        return f"launcher picks the racks, not {scheduler}: {obstacle}."
-    return f"{scheduler} picks the racks, and launcher checks the result."
+        notes.append(f"launcher picks the racks, not {scheduler}: {obstacle}.")
+    else:
+        notes.append(f"{scheduler} picks the racks, and launcher checks the result.")
+    single_gang = shares_barrier(revision.choices)
+    if single_gang and not revision.segmented:
+        notes.append(
+            "All replicas queue as one gang: a barrier domain starts no pod until every one has "
+            "joined, and a queue never admits two gangs together."
+        )
+    return Setup(notes=tuple(notes), single_gang=single_gang, places=not obstacle)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from launcher.findings import Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
 from launcher.kube.kinds import Obj
@@ -44,15 +46,9 @@ class Kai(Scheduler):
             obstacle = obstacle or "its rack constraint would cover a whole gang"
         if topology is None:
             obstacle = obstacle or f"no Topology was seen with the level {policy.topology_key}"
-        return Setup(
+        return replace(
+            checks.setup("KAI", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
-            notes=(
-                checks.queue_note("KAI", queue, cluster, checked=queues is not None),
-                checks.placement_note("KAI", obstacle),
-                *checks.barrier_note(revision),
-            ),
-            single_gang=checks.shares_barrier(choices),
-            places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
 

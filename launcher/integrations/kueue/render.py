@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from launcher.errors import Refused
 from launcher.findings import Finding
@@ -70,11 +71,10 @@ class Kueue(Scheduler):
             obstacle = obstacle or "it cannot be told that several segments share one"
         if not aware:
             obstacle = obstacle or f"queue {queue} was not seen to know {policy.topology_key}"
-        notes = [
-            checks.queue_note("Kueue", queue, cluster, checked=queues is not None),
-            checks.placement_note("Kueue", obstacle),
-            *checks.barrier_note(revision),
-        ]
+        setup = checks.setup(
+            "Kueue", queue, obstacle, revision, cluster, checked=queues is not None
+        )
+        notes = list(setup.notes)
         if queues is not None and cluster_queue is None:
             notes.append(f"The check of the quota and topology behind queue {queue} was skipped.")
         if one_job and (obstacle or not any(role.settings.command for role in roles.values())):
@@ -93,11 +93,10 @@ class Kueue(Scheduler):
         refusals += _too_many_pod_sets(revision, places=not obstacle)
         version = next((k for k in self.requires if k in cluster.served), self.requires[0])
         options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(policy, cluster)
-        return Setup(
+        return replace(
+            setup,
             options=options | ({_TOPOLOGY: policy.topology_key} if aware else {}),
             notes=tuple(notes),
-            single_gang=checks.shares_barrier(choices),
-            places=not obstacle,
             refusals=tuple(refusals),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from launcher.findings import Finding
 from launcher.integrations.volcano.kinds import (
@@ -50,15 +51,9 @@ class Volcano(Scheduler):
             obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
         if tier is None:
             obstacle = obstacle or f"no HyperNode was seen for {policy.topology_key}"
-        return Setup(
+        return replace(
+            checks.setup("Volcano", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
-            notes=(
-                checks.queue_note("Volcano", queue, cluster, checked=queues is not None),
-                checks.placement_note("Volcano", obstacle),
-                *checks.barrier_note(revision),
-            ),
-            single_gang=checks.shares_barrier(choices),
-            places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
 
