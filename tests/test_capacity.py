@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from launcher.diagnose.view import SnapshotView
 from launcher.integrations import PROVISIONERS
 from launcher.integrations.cluster_autoscaler import diagnose as cluster_autoscaler
 from launcher.integrations.karpenter import diagnose as karpenter
@@ -385,5 +386,5 @@ def test_the_most_hopeful_of_an_autoscalers_reasons_decides(stack, said, code):
         message = f"pod didn't trigger scale-up: {said}"
         told = event(pod, "NotTriggerScaleUp", message, "cluster-autoscaler")
     schedulers = event(pod, "FailedScheduling", "0/3 nodes", "default-scheduler", T0 + 1)
-    (finding,) = stack.findings(Snapshot(pods=[pod], events=[told, schedulers]), T0)
+    (finding,) = stack.findings(SnapshotView(Snapshot(pods=[pod], events=[told, schedulers]), T0))
     assert finding.code.endswith(code) and finding.subjects == ("Pod/p",)

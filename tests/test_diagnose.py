@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from launcher.diagnose import diagnose, explain_shortage
+from launcher.diagnose import diagnose
 from launcher.diagnose.failed_scheduling import tallies
+from launcher.diagnose.shortage import explain_shortage
 from launcher.integrations import RULES
 from launcher.integrations.grove.kinds import (
     GROVE_BASE_GANG,

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from launcher import Disaggregated, Refused, Role, Training
-from launcher.diagnose import explain_shortage
+from launcher.diagnose.shortage import explain_shortage
 from launcher.kube import kinds, labels
 from launcher.kube.claims import is_channel
 from launcher.kube.objects import dig, format_time

@@ -18,13 +18,10 @@ from launcher.diagnose import (
     volumes,
 )
 from launcher.diagnose.phrases import tidied
-from launcher.diagnose.shortage import explain_shortage
 from launcher.diagnose.view import SnapshotView
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind
 from launcher.kube.snapshot import Snapshot
-
-__all__ = ["Rules", "diagnose", "explain_shortage"]
 
 Rule = Callable[[SnapshotView], Iterable[Finding]]
 
@@ -54,14 +51,15 @@ class Rules(Protocol):
     def KINDS(self) -> Sequence[Kind]:
         """What `why` should also read."""
 
-    def findings(self, snapshot: Snapshot, now: float) -> Iterable[Finding]: ...
+    def findings(self, view: SnapshotView) -> Iterable[Finding]: ...
 
 
 def diagnose(snapshot: Snapshot, now: float, stacks: Iterable[Rules]) -> list[Finding]:
     """Why the snapshot's workload is not running, root cause first. Progress is no finding."""
     view = SnapshotView(snapshot, now)
     observed = _apply(_OBSERVED, view)
-    of_stacks = [finding for stack in stacks for finding in stack.findings(snapshot, now)]
+    whole = SnapshotView(snapshot, now)  # an integration also sees the pods that are explained
+    of_stacks = [finding for stack in stacks for finding in stack.findings(whole)]
     covered = {subject for finding in of_stacks for subject in finding.subjects}
     view.defer_to_stack(covered)
     inferred = _apply(_INFERRED, view)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launcher.diagnose import diagnose, explain_shortage
+from launcher.diagnose import diagnose
+from launcher.diagnose.shortage import explain_shortage
 from launcher.findings import Evidence, Finding
 from launcher.integrations import RULES
 from launcher.kube import labels

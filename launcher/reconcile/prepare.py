@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from launcher.diagnose import explain_shortage
+from launcher.diagnose.shortage import explain_shortage
 from launcher.errors import Refused
 from launcher.findings import Finding
 from launcher.integrations import PROVISIONERS

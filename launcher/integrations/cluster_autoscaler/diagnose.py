@@ -9,7 +9,7 @@ import yaml
 
 from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
 from launcher.diagnose.phrases import MOST_EVIDENCE, quote
-from launcher.diagnose.view import source_of
+from launcher.diagnose.view import SnapshotView, source_of
 from launcher.findings import Evidence, Finding
 from launcher.integrations.cluster_autoscaler.detect import STATUS
 from launcher.kube.kinds import CONFIG_MAP, Kind, Obj
@@ -53,9 +53,9 @@ def read(pod: Obj, event: Obj) -> Answer | None:
     return Answer(NAME, "mismatch", reason or "it names no node group", event)
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    for finding in findings_from(read, snapshot):
-        errors = _cloud_errors(snapshot) if finding.code == "autoscaler-backoff" else []
+def findings(view: SnapshotView) -> Iterable[Finding]:
+    for finding in findings_from(read, view.snapshot):
+        errors = _cloud_errors(view.snapshot) if finding.code == "autoscaler-backoff" else []
         yield replace(finding, evidence=(*finding.evidence, *errors[:MOST_EVIDENCE]))
 
 

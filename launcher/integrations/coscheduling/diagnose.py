@@ -10,7 +10,6 @@ from launcher.findings import Finding
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (COSCHEDULING_GROUP,)
 
@@ -20,8 +19,7 @@ _NOT_TRIED = ("pre-filter pod", "failed recently", "PodGroup not found")
 _NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterable[Finding]:
     for gang in gangs.gangs_in(view, "Coscheduling", COSCHEDULING_GROUP, _group_of):
         if finding := (
             gangs.missing_group(view, gang, COSCHEDULING_GROUP)

@@ -10,7 +10,6 @@ from launcher.findings import Finding
 from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.kube.kinds import Kind
 from launcher.kube.objects import condition, dig, ref_of
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (
     DYNAMO_BETA,
@@ -20,10 +19,7 @@ KINDS = (
 )
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
-    if not (snapshot.all(DYNAMO_BETA) or snapshot.all(DYNAMO_ALPHA)):
-        return
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterator[Finding]:
     # A cluster that serves both versions shows each object twice.
     graphs = {ref_of(obj): obj for obj in operators.live(view, DYNAMO_ALPHA, DYNAMO_BETA)}
     yield from operators.silent(view, list(graphs.values()), "Dynamo's operator")

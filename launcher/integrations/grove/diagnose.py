@@ -24,7 +24,6 @@ from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of, ref_of
 from launcher.kube.pods import gates_of, is_ready, node_of
-from launcher.kube.snapshot import Snapshot
 from launcher.text import count
 
 KINDS = (POD_CLIQUE_SET, SCALING_GROUP, POD_CLIQUE, POD_GANG)
@@ -35,19 +34,19 @@ _MENDS_WITHIN = 200.0
 _LONGEST_CLIQUE_NAME = 57
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
-    if not any(map(snapshot.all, KINDS)):
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    if not any(map(view.snapshot.all, KINDS)):
         return
-    view = SnapshotView(snapshot, now)
     sets = operators.live(view, POD_CLIQUE_SET)
     yield from operators.silent(view, sets, "Grove's operator")
     for obj in operators.live(view, POD_CLIQUE_SET, SCALING_GROUP):
         if errors := dig(obj, "status", "lastErrors"):
             yield operators.error(obj, "Grove's operator", errors[-1].get("description", ""))
+    gated = [pod for pod in view.gated if GROVE_GATE in gates_of(pod)]
+    explained: set[str] = set()
     for rule in (_long_names, _missing_gangs, _held_for_base):
-        gated = [pod for pod in view.gated if GROVE_GATE in gates_of(pod)]
-        for finding in rule(view, gated):
-            view.explained.update(finding.subjects)
+        for finding in rule(view, [pod for pod in gated if ref_of(pod) not in explained]):
+            explained.update(finding.subjects)
             yield finding
 
 

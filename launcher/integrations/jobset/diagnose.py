@@ -15,20 +15,18 @@ from launcher.integrations.jobset.kinds import JOB_SET, JOB_SET_EXCLUSIVE, JOB_S
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of, ref_of
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (JOB_SET, kinds.JOB)
 
 _REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
-    if not snapshot.all(JOB_SET):
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    if not view.snapshot.all(JOB_SET):
         return
-    view = SnapshotView(snapshot, now)
     sets = operators.live(view, JOB_SET)
     yield from operators.silent(view, sets, "The JobSet controller")
-    jobs = grouped(snapshot.all(kinds.JOB), lambda job: labels_of(job).get(JOB_SET_NAME))
+    jobs = grouped(view.snapshot.all(kinds.JOB), lambda job: labels_of(job).get(JOB_SET_NAME))
     for job_set in sets:
         own = jobs.get(name_of(job_set), [])
         if holds(job_set, "Failed"):

@@ -12,7 +12,6 @@ from launcher.findings import Evidence, Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
-from launcher.kube.snapshot import Snapshot
 from launcher.text import some
 
 KINDS = (KAI_GROUP, KAI_QUEUE)
@@ -22,8 +21,7 @@ _ASKED = re.compile(rf"[Ww]orkload requested {_GPUS}")
 _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _ungrouped(view)
     for gang in gangs.gangs_in(view, "KAI", KAI_GROUP, _group_of):
         if finding := (

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
-from launcher.diagnose.view import source_of
+from launcher.diagnose.view import SnapshotView, source_of
 from launcher.findings import Finding
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.snapshot import Snapshot
 
 NAME = "Karpenter"
 KINDS: tuple[Kind, ...] = ()
@@ -37,5 +36,5 @@ def read(pod: Obj, event: Obj) -> Answer | None:
     return Answer(NAME, "mismatch", error, event)
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    return findings_from(read, snapshot)
+def findings(view: SnapshotView) -> Iterable[Finding]:
+    return findings_from(read, view.snapshot)

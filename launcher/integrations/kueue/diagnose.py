@@ -31,8 +31,7 @@ _TIMED_OUT = "Exceeded the PodsReady timeout"
 _SLOW_CONTROLLER = 30.0
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterable[Finding]:
     entries = list(_entries(view))
     timed_out = list(_timed_out_groups(view))
     yield from timed_out

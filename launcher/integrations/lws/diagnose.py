@@ -20,7 +20,6 @@ from launcher.integrations.lws.kinds import LWS, LWS_EXCLUSIVE, LWS_NAME, LWS_WO
 from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of, ref_of
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (LWS, kinds.STATEFUL_SET)
 
@@ -31,14 +30,13 @@ _RECENT = 900.0
 _ONE_BURST = 2.0
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
-    if not snapshot.all(LWS):
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    if not view.snapshot.all(LWS):
         return
-    view = SnapshotView(snapshot, now)
     sets = operators.live(view, LWS)
     yield from operators.silent(view, sets, "The LeaderWorkerSet controller")
     yield from _shut_out(view, sets)
-    pods = grouped(snapshot.pods, lambda pod: labels_of(pod).get(LWS_NAME))
+    pods = grouped(view.snapshot.pods, lambda pod: labels_of(pod).get(LWS_NAME))
     for lws in sets:
         if not holds(lws, "Available"):
             yield from _recreated(view, lws, pods.get(name_of(lws), []))

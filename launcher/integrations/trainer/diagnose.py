@@ -11,16 +11,13 @@ from launcher.findings import Finding
 from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.trainer.kinds import TRAIN_JOB
 from launcher.kube.objects import holds, name_of
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (TRAIN_JOB,)
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterator[Finding]:
-    if not snapshot.all(TRAIN_JOB):
-        return
-    view = SnapshotView(snapshot, now)
-    bare = [j for j in operators.live(view, TRAIN_JOB) if not snapshot.find(JOB_SET, name_of(j))]
+def findings(view: SnapshotView) -> Iterator[Finding]:
+    jobs = operators.live(view, TRAIN_JOB)
+    bare = [job for job in jobs if not view.snapshot.find(JOB_SET, name_of(job))]
     yield from operators.silent(view, bare, "Kubeflow Trainer")
     for job in bare:
         if holds(job, "Failed"):  # its deadline has passed, or its runtime is not supported

@@ -17,14 +17,12 @@ from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, name_of, ref_of
 from launcher.kube.resources import format_quantity, parse_amounts
-from launcher.kube.snapshot import Snapshot
 from launcher.text import some
 
 KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _unallocated(view)
     yield from _unanswered(view)
     for gang in gangs.gangs_in(view, "Volcano", VOLCANO_GROUP, _group_of):
