@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from launcher.diagnose import mismatch
 from launcher.diagnose.node_fit import node_fits, slots
@@ -23,6 +24,7 @@ SETTLES_WITHIN = 10.0
 @dataclass(frozen=True)
 class Gang:
     scheduler: str
+    kind: Kind
     name: str
     group: Obj | None
     """None if it does not exist, or may not be read."""
@@ -48,10 +50,14 @@ class Gang:
         return (*refs(self.waiting or self.owners), f"PodGroup/{self.name}")
 
 
-def gangs_in(
-    view: SnapshotView, scheduler: str, kind: Kind, group_of: Callable[[Obj], str | None]
-) -> Iterator[Gang]:
-    """The gangs that lack a bound pod. `group_of` reads a pod or a pod template."""
+def findings(
+    view: SnapshotView,
+    scheduler: str,
+    kind: Kind,
+    group_of: Callable[[Obj], str | None],
+    rules: Sequence[Callable[[SnapshotView, Gang], Finding | None]],
+) -> Iterator[Finding]:
+    """The first finding for each gang that lacks a bound pod. `group_of` also reads a template."""
     snapshot = view.snapshot
     objects = [obj for each in snapshot.objects.values() for obj in each if not is_deleting(obj)]
     pods = grouped(view.live, group_of)
@@ -65,21 +71,23 @@ def gangs_in(
             if owner and not snapshot.pods and owner["kind"] != "ConfigMap":
                 owners.setdefault(name, [owner])
     for name in {**pods, **owners}:
-        gang = Gang(scheduler, name, groups.get(name), pods.get(name, ()), owners.get(name, ()))
+        group, members = groups.get(name), pods.get(name, ())
+        gang = Gang(scheduler, kind, name, group, members, owners.get(name, ()))
         if gang.waiting or not (gang.pods or any(ref_of(o) in view.by_owner for o in gang.owners)):
-            yield gang
+            found = (rule(view, gang) for rule in (_missing_group, *rules))
+            yield from islice(filter(None, found), 1)
 
 
-def missing_group(view: SnapshotView, gang: Gang, kind: Kind) -> Finding | None:
+def _missing_group(view: SnapshotView, gang: Gang) -> Finding | None:
     waited = max(map(view.age, [*gang.pods, *gang.owners]))
-    if gang.group or kind not in view.snapshot.objects or waited < SETTLES_WITHIN:
+    if gang.group or gang.kind not in view.snapshot.objects or waited < SETTLES_WITHIN:
         return None
     member = (gang.pods or gang.owners)[0]
     return Finding(
         "pod-group-missing",
         f"{ref_of(member)} names {gang.title}, which does not exist, so {gang.scheduler} places "
         "none of its pods.",
-        f"Create it ({kind.api_version}) in namespace {view.snapshot.namespace}, or correct "
+        f"Create it ({gang.kind.api_version}) in namespace {view.snapshot.namespace}, or correct "
         "the name.",
         True,
         (Evidence(ref_of(member), f"names {gang.title}"),),

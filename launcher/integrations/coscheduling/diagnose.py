@@ -20,13 +20,8 @@ _NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
 
 
 def findings(view: SnapshotView) -> Iterable[Finding]:
-    for gang in gangs.gangs_in(view, "Coscheduling", COSCHEDULING_GROUP, _group_of):
-        if finding := (
-            gangs.missing_group(view, gang, COSCHEDULING_GROUP)
-            or gangs.incomplete(view, gang)
-            or _no_room(view, gang)
-        ):
-            yield finding
+    rules = (gangs.incomplete, _no_room)
+    return gangs.findings(view, "Coscheduling", COSCHEDULING_GROUP, _group_of, rules)
 
 
 def _group_of(pod: Obj) -> str | None:

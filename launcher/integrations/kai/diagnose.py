@@ -23,14 +23,8 @@ _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
 
 def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _ungrouped(view)
-    for gang in gangs.gangs_in(view, "KAI", KAI_GROUP, _group_of):
-        if finding := (
-            gangs.missing_group(view, gang, KAI_GROUP)
-            or _bad_queue(view, gang)
-            or gangs.incomplete(view, gang)
-            or _not_placed(view, gang)
-        ):
-            yield finding
+    rules = (_bad_queue, gangs.incomplete, _not_placed)
+    yield from gangs.findings(view, "KAI", KAI_GROUP, _group_of, rules)
 
 
 def _group_of(pod: Obj) -> str | None:

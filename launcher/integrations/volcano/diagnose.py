@@ -25,15 +25,8 @@ KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _unallocated(view)
     yield from _unanswered(view)
-    for gang in gangs.gangs_in(view, "Volcano", VOLCANO_GROUP, _group_of):
-        if finding := (
-            gangs.missing_group(view, gang, VOLCANO_GROUP)
-            or _missing_queue(view, gang)
-            or _not_enqueued(view, gang)
-            or gangs.incomplete(view, gang)
-            or _not_placed(view, gang)
-        ):
-            yield finding
+    rules = (_missing_queue, _not_enqueued, gangs.incomplete, _not_placed)
+    yield from gangs.findings(view, "Volcano", VOLCANO_GROUP, _group_of, rules)
 
 
 def _group_of(pod: Obj) -> str | None:
