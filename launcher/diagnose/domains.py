@@ -85,7 +85,7 @@ def _unformed(view: SnapshotView, domain: Obj, pods: list[Obj]) -> Finding | Non
     if len(view.unexplained(pods)) < len(pods):
         return None
     wanted = _wanted(domain)
-    if bound and wanted not in (0, len(bound)) and at_barrier(view, domain, bound):
+    if bound and wanted not in (0, len(bound)) and _at_barrier(view, domain, bound):
         complete = len(bound) == len(pods)
         finding = _wrong_size(view, domain, pods) if complete else _waits_on_gates(domain, pods)
         if finding:
@@ -102,13 +102,24 @@ def _joined(domain: Obj) -> set[str | None]:
     return {each.get("name") for each in _entries(domain) if each.get("status", whole) == "Ready"}
 
 
-def at_barrier(view: SnapshotView, domain: Obj, bound: list[Obj]) -> bool:
+def _at_barrier(view: SnapshotView, domain: Obj, bound: list[Obj]) -> bool:
     """Whether no pod starts, though each has had time to: the mode itself cannot be read."""
     if _joined(domain) or any(map(view.is_set_up, bound)):
         return False
     refused = all(view.last_event(pod, _NOT_PREPARED) for pod in bound)
     waited = view.now - max(map(scheduled_at, bound))
     return refused or waited >= _HELD_AFTER
+
+
+def barriers_between(
+    view: SnapshotView, first: list[Obj], later: list[Obj]
+) -> Iterator[tuple[Obj, list[Obj]]]:
+    """Each domain that both claim and that lets none of `first` start, with those that it holds."""
+    bound, awaited = by_template(first), by_template(later)
+    for domain in view.snapshot.all(kinds.COMPUTE_DOMAIN):
+        members = bound.get(template_of(domain), []) if template_of(domain) in awaited else []
+        if members and _wanted(domain) > len(members) and _at_barrier(view, domain, members):
+            yield domain, members
 
 
 def _waits_on_gates(domain: Obj, pods: list[Obj]) -> Finding | None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.diagnose import operators
-from launcher.diagnose.claims import by_template, template_of
-from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.domains import barriers_between
 from launcher.diagnose.phrases import duration, refs, who
 from launcher.diagnose.view import SnapshotView, grouped, is_launched, scheduled_at
 from launcher.findings import Evidence, Finding
@@ -20,7 +19,6 @@ from launcher.integrations.grove.kinds import (
     POD_GANG,
     SCALING_GROUP,
 )
-from launcher.kube import kinds
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, labels_of, name_of, ref_of
 from launcher.kube.pods import gates_of, is_ready, node_of
@@ -106,7 +104,7 @@ def _held_for_base(view: SnapshotView, gated: list[Obj]) -> Iterator[Finding]:
             Evidence(f"{POD_GANG.name}/{name}", f"{count(len(base), 'pod')} bound, not all Ready"),
             Evidence(ref_of(held[0]), f"SchedulingGated by {GROVE_GATE}"),
         )
-        if domain := _barrier_between(view, base, held):
+        if domain := next((domain for domain, _ in barriers_between(view, base, held)), None):
             nodes = dig(domain, "spec", "numNodes")
             yield Finding(
                 "wait-cycle",
@@ -130,14 +128,3 @@ def _held_for_base(view: SnapshotView, gated: list[Obj]) -> Iterator[Finding]:
                 evidence,
                 refs(held),
             )
-
-
-def _barrier_between(view: SnapshotView, base: list[Obj], held: list[Obj]) -> Obj | None:
-    """A domain that both claim, and that has let none of the base gang's pods start."""
-    bound, gated = by_template(base), by_template(held)
-    for domain in view.snapshot.all(kinds.COMPUTE_DOMAIN):
-        members = bound.get(template_of(domain), []) if template_of(domain) in gated else []
-        short = dig(domain, "spec", "numNodes", default=0) > len(members)
-        if members and short and at_barrier(view, domain, members):
-            return domain
-    return None

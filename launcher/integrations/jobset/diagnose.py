@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from launcher.diagnose import operators
 from launcher.diagnose.admission import job_failed
-from launcher.diagnose.claims import by_template, template_of
-from launcher.diagnose.domains import at_barrier
+from launcher.diagnose.domains import barriers_between
 from launcher.diagnose.phrases import refs
 from launcher.diagnose.view import SnapshotView, grouped, is_launched
 from launcher.findings import Evidence, Finding
@@ -54,21 +53,18 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
 
 def _cycles(view: SnapshotView, job_set: Obj, lacking: list[Obj]) -> Iterator[Finding]:
     """A Job that is not created until others run, which a domain holds until it has joined."""
-    claimants = by_template(view.starting)
     for later in (replicated for replicated in lacking if replicated.get("dependsOn")):
-        claims = by_template([later["template"]["spec"]["template"]])
-        for domain in view.snapshot.all(kinds.COMPUTE_DOMAIN):
-            pods = claimants.get(template_of(domain), []) if template_of(domain) in claims else []
-            nodes = dig(domain, "spec", "numNodes", default=0)
-            if pods and nodes > len(pods) and at_barrier(view, domain, pods):
-                first = later["dependsOn"][0]
-                yield Finding(
-                    "wait-cycle",
-                    f"{ref_of(job_set)} creates {later['name']} only once {first['name']} is "
-                    f"{first['status']}, which cannot start until {nodes} nodes have joined the "
-                    f"ComputeDomain {name_of(domain)}, those of {later['name']} among them.",
-                    "Remove `dependsOn`, or leave the later job out of the domain.",
-                    False,
-                    (Evidence(ref_of(domain), f"numNodes {nodes}, claimed by {len(pods)}"),),
-                    refs(pods),
-                )
+        template = later["template"]["spec"]["template"]
+        for domain, pods in barriers_between(view, view.starting, [template]):
+            nodes = domain["spec"]["numNodes"]
+            first = later["dependsOn"][0]
+            yield Finding(
+                "wait-cycle",
+                f"{ref_of(job_set)} creates {later['name']} only once {first['name']} is "
+                f"{first['status']}, which cannot start until {nodes} nodes have joined the "
+                f"ComputeDomain {name_of(domain)}, those of {later['name']} among them.",
+                "Remove `dependsOn`, or leave the later job out of the domain.",
+                False,
+                (Evidence(ref_of(domain), f"numNodes {nodes}, claimed by {len(pods)}"),),
+                refs(pods),
+            )
