@@ -11,6 +11,9 @@ from launcher.findings import WARNING, Finding
 from launcher.text import some
 
 State = Literal[
+    "failed",
+    "stopped",
+    "parked",
     "planned",
     "waiting",
     "gated",
@@ -18,12 +21,9 @@ State = Literal[
     "scheduled",
     "starting",
     "ready",
-    "parked",
     "succeeded",
-    "failed",
-    "stopped",
 ]
-"""Of a gang, a replica or a pod."""
+"""Of a gang, a replica or a pod, in order of progress."""
 
 Tone = Literal["good", "busy", "warn", "bad", "quiet"]
 

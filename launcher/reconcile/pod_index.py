@@ -91,7 +91,7 @@ class PodIndex:
         self._by_replica: dict[tuple[str, int], ReplicaPods] = {}
         self._others: list[Obj] = []
         runtime = stack_for(state.choices).runtime
-        joined = _joined_nodes(state, snapshot)
+        joined = joined_nodes(state, snapshot)
         for pod in snapshot.pods:
             own = labels_of(pod)
             if (
@@ -186,7 +186,7 @@ def live_domains(state: RunState, snapshot: Snapshot) -> dict[int, Obj]:
     return {number: found[name] for number, name in named.items() if name in found}
 
 
-def _joined_nodes(state: RunState, snapshot: Snapshot) -> dict[int | None, set[str]]:
+def joined_nodes(state: RunState, snapshot: Snapshot) -> dict[int | None, set[str]]:
     """The nodes whose daemon is ready, for each domain that lists its nodes at all."""
     return {
         number: {node["name"] for node in nodes if node.get("status", "Ready") == "Ready"}

@@ -26,10 +26,6 @@ def release(ctx: Context) -> None:
         _release_scaled(ctx)
 
 
-def _base(ctx: Context) -> list[Replica]:
-    return [replica for replica in ctx.state.replicas.values() if replica.gang == BASE]
-
-
 def _on_ready(ctx: Context) -> bool:
     return ctx.state.policy.release_on == "ready"
 
@@ -37,11 +33,11 @@ def _on_ready(ctx: Context) -> bool:
 def _base_is_far_enough(ctx: Context) -> bool:
     if ctx.state.gangs[BASE].served:
         return True
-    return not _on_ready(ctx) and ctx.pod_index.all_bound(_base(ctx))
+    return not _on_ready(ctx) and ctx.pod_index.all_bound(ctx.state.members()[BASE])
 
 
 def _start_base(ctx: Context) -> None:
-    state, base = ctx.state, _base(ctx)
+    state, base = ctx.state, ctx.state.members()[BASE]
     gang = state.gangs[BASE]
     assigned = [replica for replica in base if replica.stage == "assigned"]
     incomplete = not gang.served and any(replica.stage == "waiting" for replica in base)
@@ -81,7 +77,7 @@ def _followers(ctx: Context, base: Sequence[Replica], mates: list[Replica]) -> l
 
 def _release_base(ctx: Context) -> None:
     state = ctx.state
-    gated = [replica for replica in _base(ctx) if replica.stage == "gated"]
+    gated = [replica for replica in state.members()[BASE] if replica.stage == "gated"]
     mates = [r for r in barrier_mates(state, gated) if r.stage == "gated" and r.gang != BASE]
     batch = gated + mates
     # No pod takes a node until admission and quota have let all of them exist.

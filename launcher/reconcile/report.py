@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
@@ -12,7 +13,7 @@ from launcher.kube.pods import phase_of as pod_phase
 from launcher.placement.fit import NodeInfo, by_rack, node_infos
 from launcher.reconcile.context import Context
 from launcher.reconcile.phases import activity_of, phase_of
-from launcher.reconcile.pod_index import ReplicaPods, live_domains
+from launcher.reconcile.pod_index import ReplicaPods, joined_nodes
 from launcher.render import names
 from launcher.render.traffic import traffic_notes
 from launcher.state.run import Replica, RunState
@@ -29,19 +30,7 @@ from launcher.status import (
 from launcher.text import some
 
 # A gang is as far along as its slowest replica.
-_PROGRESS: tuple[State, ...] = (
-    "failed",
-    "stopped",
-    "parked",
-    "planned",
-    "waiting",
-    "gated",
-    "scheduling",
-    "scheduled",
-    "starting",
-    "ready",
-    "succeeded",
-)
+_PROGRESS = get_args(State)
 
 
 def status_of(ctx: Context, findings: Sequence[Finding], driver: str | None) -> Status:
@@ -121,7 +110,7 @@ def rack_views(
     )
 
 
-def domain_views(state: RunState, joined: Mapping[int, int]) -> tuple[Domain, ...]:
+def domain_views(state: RunState, joined: Mapping[int | None, int]) -> tuple[Domain, ...]:
     """An elastic domain's own numNodes is what it was made with, so the replicas are counted."""
     members: dict[int | None, list[Replica]] = {number: [] for number in state.domains}
     for replica in state.replicas.values():
@@ -137,7 +126,7 @@ def domain_views(state: RunState, joined: Mapping[int, int]) -> tuple[Domain, ..
     )
 
 
-def _joined(ctx: Context) -> dict[int, int]:
+def _joined(ctx: Context) -> dict[int | None, int]:
     """By domain: how many of its ready nodes have a current pod of ours."""
     nodes: dict[int | None, set[str | None]] = {}
     for replica in ctx.state.replicas.values():
@@ -148,13 +137,8 @@ def _joined(ctx: Context) -> dict[int, int]:
             if not is_deleting(pod) and pod not in replica_pods.stranded
         )
         nodes.setdefault(replica.domain, set()).update(map(node_of, pods))
-    return {
-        number: sum(
-            node.get("status", "Ready") == "Ready" and node["name"] in nodes.get(number, ())
-            for node in dig(domain, "status", "nodes", default=())
-        )
-        for number, domain in live_domains(ctx.state, ctx.snapshot).items()
-    }
+    ready = joined_nodes(ctx.state, ctx.snapshot)
+    return {number: len(ready[number] & ours) for number, ours in nodes.items() if number in ready}
 
 
 def _replica_status(
