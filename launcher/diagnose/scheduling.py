@@ -22,6 +22,7 @@ from launcher.diagnose.view import (
 from launcher.findings import Evidence, Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
+from launcher.kube.nodes import required_terms
 from launcher.kube.objects import dig, labels_of, ref_of
 from launcher.kube.pods import node_of
 
@@ -60,7 +61,8 @@ def _explain(view: SnapshotView, pods: list[Obj], *, modelled: bool) -> Finding 
     spec, message = pod["spec"], scheduler_message(pod)
     what = owner_of(pod) if len({owner_of(p) for p in pods}) == 1 else who(pods)
     pinned = snapshot.topology_key in (spec.get("nodeSelector") or {})
-    follows = _follows_peers(spec, snapshot.topology_key)
+    terms = required_terms(spec, "podAffinity")
+    follows = any(term.get("topologyKey") == snapshot.topology_key for term in terms)
     waited = view.now - min(map(scheduled_at, pods))
     may_change = waited < _AUTOSCALER_SPEAKS_WITHIN or view.autoscaler_in_sight
     # launcher chose this rack when it was there, and chooses again if it has gone.
@@ -129,9 +131,3 @@ def _demand_key(pod: Obj) -> str:
     """The same for pods that ask the same of a node."""
     spec = pod["spec"]
     return repr((spec.get("nodeSelector"), [each.get("resources") for each in spec["containers"]]))
-
-
-def _follows_peers(spec: Obj, topology_key: str) -> bool:
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    terms = dig(spec, "affinity", "podAffinity", required, default=())
-    return any(term.get("topologyKey") == topology_key for term in terms)

@@ -12,12 +12,12 @@ from launcher.importers.placement import (
     KAI_TOPOLOGY,
     REQUIRED_TOPOLOGY,
     SLICE_TOPOLOGY,
-    looks_like_channel,
     slice_size,
     top_meta,
     whole_job_topology,
 )
 from launcher.importers.waits import Inventory, cycle_findings, gang_findings
+from launcher.kube.claims import CHANNEL_NAME
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
@@ -59,7 +59,7 @@ def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> li
 
 
 def _claims_channel(inventory: Inventory, part: Part) -> bool:
-    return any(t in inventory.domains or looks_like_channel(t) for t in part.claims.values())
+    return any(t in inventory.domains or CHANNEL_NAME.search(t) for t in part.claims.values())
 
 
 def _nodes(inventory: Inventory, group: Group, node_gpus: int) -> int:

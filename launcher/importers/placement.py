@@ -6,8 +6,10 @@ import re
 from typing import Any
 
 from launcher.integrations.kueue.kinds import KUEUE
+from launcher.kube.claims import CHANNEL_NAME
 from launcher.kube.labels import CLIQUE, PREFIX
-from launcher.manifests.layout import REQUIRED, Group, Layout, Part
+from launcher.kube.nodes import REQUIRED
+from launcher.manifests.layout import Group, Layout, Part
 from launcher.manifests.source import Node
 
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
@@ -33,7 +35,6 @@ _LIVE_KEYS = (
     *(KUEUE + key for key in ("workload", "podset", "cluster-queue-name", "local-queue-name")),
 )
 _MNNVL = "grove.io/mnnvl-group"
-_CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
 
 def slice_size(part: Part) -> int | None:
@@ -54,10 +55,6 @@ def whole_job_topology(layout: Layout, group: Group) -> str:
     part = group.parts[-1]
     by_kueue = "" if slice_size(part) else part.meta(REQUIRED_TOPOLOGY)
     return top_meta(layout, KAI_TOPOLOGY).peek() or by_kueue
-
-
-def looks_like_channel(template: str) -> bool:
-    return bool(_CHANNEL_NAME.search(template))
 
 
 def placement_fields(layout: Layout) -> dict[str, Any]:
@@ -166,7 +163,7 @@ def _channels(layout: Layout, part: Part, fields: dict[str, Any]) -> None:
             _set_once(fields, part.spec, nvlink="rack")
             domains[template].drop("launcher makes a domain of the right size for each rack")
             _remove_claim(layout, part, claim)
-        elif looks_like_channel(template):
+        elif CHANNEL_NAME.search(template):
             # A node has one channel, so a domain of launcher's beside it would never be scheduled.
             _set_once(fields, part.spec, nvlink="none")
             layout.notes.append(

@@ -10,7 +10,7 @@ from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, pod_requests
 
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
-_CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
+CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
 
 def is_channel(claim_spec: Obj) -> bool:
@@ -25,7 +25,7 @@ def is_channel(claim_spec: Obj) -> bool:
 def seems_to_claim_channel(pod: Obj) -> bool:
     """A guess from the pod alone, for when its claims cannot be read."""
     claims = pod["spec"].get("resourceClaims") or ()
-    if any(_CHANNEL_NAME.search(str(name)) for claim in claims for name in claim.values()):
+    if any(CHANNEL_NAME.search(str(name)) for claim in claims for name in claim.values()):
         return True
     # launcher gives its own claim such a name. Others may not, but need GPUs to use a channel.
     ours = labels.RUN in dig(pod, "metadata", "labels", default=())

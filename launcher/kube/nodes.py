@@ -17,6 +17,7 @@ from launcher.kube.objects import (
 )
 from launcher.kube.resources import GPU, ONE, Amounts, parse_amounts
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MAINTENANCE_DOMAINS = ("nodewright.nvidia.com", "skyhook.nvidia.com")
 _STARTUP_TAINTS = (
     *_MAINTENANCE_DOMAINS,
@@ -133,10 +134,14 @@ class Node:
 
 
 def required_node_terms(pod_spec: Obj) -> list[Obj]:
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
     return list(
-        dig(pod_spec, "affinity", "nodeAffinity", required, "nodeSelectorTerms", default=())
+        dig(pod_spec, "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms", default=())
     )
+
+
+def required_terms(pod_spec: Obj, kind: str) -> list[Obj]:
+    """`kind` is podAffinity or podAntiAffinity."""
+    return list(dig(pod_spec, "affinity", kind, REQUIRED, default=()))
 
 
 def meets(labels: Mapping[str, str], requirement: Obj) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from launcher.errors import Refused
 from launcher.kube.kinds import Obj
+from launcher.kube.nodes import REQUIRED, required_terms
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, ONE, parse_quantity, pod_requests
 from launcher.manifests.manifest import Manifest
@@ -16,7 +17,6 @@ from launcher.spec.template import CONTAINER
 
 _TEXTS = {"*": str}
 _AMOUNTS = {"*": parse_quantity}
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _TERMS = {REQUIRED: [{"topologyKey!": str}]}
 _EXPRESSIONS = [{"key!": str, "operator": str, "values": [str]}]
 
@@ -115,7 +115,7 @@ class Part:
 
     @property
     def affinity_terms(self) -> list[Obj]:
-        return list(dig(self.template, "spec", "affinity", "podAffinity", REQUIRED, default=()))
+        return required_terms(self.template["spec"], "podAffinity")
 
     def meta(self, key: str) -> str:
         """The pod's label or annotation of that name."""

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.nodes import required_node_terms
+from launcher.kube.nodes import REQUIRED, required_node_terms
 from launcher.kube.resources import ONE
 from launcher.plan.roles import RolePlan
 from launcher.render import names
+from launcher.render.pods import KEEP_NODE
 from launcher.state.run import CapacityRequest, RunState
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PROTECTION = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
-}
 # A queue or a gang scheduler would hold the pods back, where no autoscaler sees them.
 _QUEUE_WORDS = ("queue", "kueue", "volcano", "kai.scheduler", "run.ai", "scheduling.")
 _NAME_LIMIT = 57
@@ -40,7 +36,7 @@ def placement(state: RunState, role: RolePlan) -> Obj:
         ]
     spec: Obj = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
     if terms:
-        spec["affinity"] = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
+        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     return spec
 
 
@@ -77,12 +73,12 @@ def placeholder_template(state: RunState, request: CapacityRequest, role_name: s
     if role.claims_channel and role.gpus < state.choices.node_gpus:
         # The real pod takes the node's one channel, so each stand-in needs a node of its own.
         apart = {"labelSelector": {"matchLabels": mine}, "topologyKey": "kubernetes.io/hostname"}
-        spec["affinity"] = spec.get("affinity", {}) | {"podAntiAffinity": {_REQUIRED: [apart]}}
+        spec["affinity"] = spec.get("affinity", {}) | {"podAntiAffinity": {REQUIRED: [apart]}}
     users = {
         key: value
         for key, value in role.settings.labels.items()
         if not any(word in key for word in _QUEUE_WORDS)
     }
-    annotations = _PROTECTION | {labels.SUBMITTED: f"{state.submitted:.3f}"}
+    annotations = KEEP_NODE | {labels.SUBMITTED: f"{state.submitted:.3f}"}
     metadata = {"labels": users | names.run_labels(state) | mine, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}

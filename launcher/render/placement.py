@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.nodes import required_node_terms
+from launcher.kube.nodes import REQUIRED, required_node_terms
 from launcher.kube.objects import dig, merge
 from launcher.placement.contention import is_spread, kept_off, must_spread
 from launcher.plan.roles import RolePlan
@@ -13,7 +13,6 @@ from launcher.state.run import Replica, RunState
 
 CHANNEL = "compute-domain-channel"
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -46,7 +45,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
         peers = {"matchLabels": names.replica_labels(state, replica)}
         spread = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
         if must_spread(state, replica):
-            template = _append(template, "podAntiAffinity", _REQUIRED, spread)
+            template = _append(template, "podAntiAffinity", REQUIRED, spread)
         else:
             preference = {"weight": 100, "podAffinityTerm": spread}
             template = _append(template, "podAntiAffinity", _PREFERRED, preference)
@@ -54,7 +53,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
     if assignment and assignment.group and state.choices.placer == "affinity":
         group = {labels.KEY: state.key, labels.GROUP: str(assignment.group)}
         together = {"topologyKey": key, "labelSelector": {"matchLabels": group}}
-        template = _append(template, "podAffinity", _REQUIRED, together)
+        template = _append(template, "podAffinity", REQUIRED, together)
     if role.in_rack and policy.exclusive != "none":
         others = [
             _rule(labels.TENANT, "Exists"),
@@ -65,7 +64,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
             apart["namespaceSelector"] = {}
         else:
             others.append(_rule(labels.KEY, "In", state.key))
-        template = _append(template, "podAntiAffinity", _REQUIRED, apart)
+        template = _append(template, "podAntiAffinity", REQUIRED, apart)
     return template
 
 
@@ -82,7 +81,7 @@ def _require(template: Obj, term: Obj) -> Obj:
         theirs | {name: [*(theirs.get(name) or ()), *rules] for name, rules in term.items()}
         for theirs in required_node_terms(template["spec"]) or [{}]
     ]
-    affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     return merge(template, {"spec": {"affinity": affinity}})
 
 

@@ -30,7 +30,7 @@ _PROBES = {
     "readinessProbe": "readiness_probe",
     "livenessProbe": "liveness_probe",
 }
-_KEEP_NODE = {
+KEEP_NODE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
@@ -76,7 +76,7 @@ def command_words(state: RunState, role: str) -> list[str]:
 
 def _role_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     main = {"name": CONTAINER}
-    template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
+    template: Obj = {"metadata": {"annotations": KEEP_NODE}, "spec": {"containers": [main]}}
     current = state.choices.rendering >= 2
     if current:
         template = merge(template, device_patch(role, state.choices))

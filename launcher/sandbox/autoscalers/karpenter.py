@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.nodes import required_node_terms
+from launcher.kube.nodes import required_node_terms, required_terms
 from launcher.kube.objects import format_time
 from launcher.sandbox import hardware
 from launcher.sandbox.autoscalers.base import Autoscaler
 from launcher.sandbox.autoscalers.cloud import JOINED, SET_UP, Machine
 from launcher.sandbox.autoscalers.options import Pool
-from launcher.sandbox.autoscalers.packing import Bin, place, required_terms
+from launcher.sandbox.autoscalers.packing import Bin, place
 
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool")
 NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim")

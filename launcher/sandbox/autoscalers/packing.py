@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 
 from launcher.kube.kinds import Obj
 from launcher.kube.labels import CLIQUE
-from launcher.kube.nodes import Node
+from launcher.kube.nodes import Node, required_terms
 from launcher.kube.objects import dig, labels_of
 from launcher.kube.resources import pod_requests
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass
@@ -67,7 +65,3 @@ def pack(pods: Iterable[Obj], template: Node, most: int) -> list[Bin]:
         if not place(pod, bins) and len(bins) < most and (added := place(pod, [Bin(template)])):
             bins.append(added)
     return bins
-
-
-def required_terms(spec: Obj, kind: str) -> list[Obj]:
-    return list(dig(spec, "affinity", kind, _REQUIRED, default=()))
