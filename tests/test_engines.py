@@ -9,7 +9,9 @@ from launcher import Fleet, Launcher, Training
 from launcher.integrations.kubernetes.render import Native
 from launcher.plan.choices import RENDERING, Choices
 from launcher.plan.revision import compile_workload
-from launcher.render.engines import DISCOVERY_KINDS, discovery_objects, read_flags, refusals
+from launcher.render.engines.discovery import DISCOVERY_KINDS, discovery_objects
+from launcher.render.engines.spelling import read_flags
+from launcher.render.engines.support import refusals
 from launcher.render.engines.transfer import SIDES
 from launcher.render.pods import command_words, pod_template
 from launcher.render.stack import Ranks

@@ -13,7 +13,8 @@ from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.kinds import policy_of
 from launcher.plan.policy import Engine
 from launcher.plan.revision import compile_workload
-from launcher.render import engines
+from launcher.render.engines.support import refusals
+from launcher.render.engines.transfer import transfer_options
 from launcher.render.operators import unsupported
 from launcher.render.stack import Component, Runtime, Scheduler
 from launcher.spec.workloads import AnyWorkload
@@ -116,8 +117,8 @@ def _try(
             placer="scheduler" if setup.places else choices.placer,
         )
     revision = compile_workload(workload, choices)
-    choices = replace(choices, options=choices.options | engines.transfer_options(revision))
-    return next(iter(engines.refusals(revision, runtime)), choices)
+    choices = replace(choices, options=choices.options | transfer_options(revision))
+    return next(iter(refusals(revision, runtime)), choices)
 
 
 def _with_discovery(engine: Engine, choices: Choices, cluster: ClusterInfo) -> Choices:

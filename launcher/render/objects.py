@@ -10,7 +10,7 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
 from launcher.plan.choices import Choices
 from launcher.render import names
-from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
+from launcher.render.engines.discovery import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
 from launcher.render.stack import GangView, Ranks, Stack
 from launcher.spec.pods import Volume

@@ -8,13 +8,10 @@ from launcher.kube.objects import merge
 from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render.devices import device_patch
-from launcher.render.engines import (
-    as_rank_0,
-    cache_patch,
-    engine_template,
-    with_download,
-    with_multinode_flags,
-)
+from launcher.render.engines.cache import cache_patch, with_download
+from launcher.render.engines.flags import as_rank_0
+from launcher.render.engines.own_command import with_multinode_flags
+from launcher.render.engines.pods import engine_template
 from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
