@@ -9,8 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from launcher.diagnose import Rules
-from launcher.integrations.kubernetes.render import Native
-from launcher.integrations.kubernetes.scheduler import Default
+from launcher.integrations.kubernetes.render import Default, Native
 from launcher.plan.choices import Choices
 from launcher.render.stack import Provisioner, Runtime, Scheduler, Stack
 

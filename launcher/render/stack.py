@@ -174,7 +174,8 @@ class Scheduler(Component):
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         """Merged into each pod template."""
-        return {}
+        name = view.state.policy.scheduler_name
+        return {"spec": {"schedulerName": name}} if name else {}
 
     def adapt(self, view: GangView, obj: Obj) -> Obj:
         """One of the runtime's objects with this scheduler's labels and annotations."""

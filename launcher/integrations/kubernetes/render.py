@@ -9,7 +9,7 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, merge
 from launcher.plan.policy import Policy
 from launcher.render import names
-from launcher.render.stack import GangView, Ranks, Runtime
+from launcher.render.stack import GangView, Ranks, Runtime, Scheduler
 from launcher.state.run import Replica, RunState
 
 # A StatefulSet's pods carry `<name>-<hash of up to 10>` as a label; `-w` may be added too.
@@ -19,6 +19,13 @@ _JOB_LIMIT = 45
 _PART = labels.PREFIX + "part"
 
 JOB_INDEX_FIELD = f"metadata.annotations['{labels.JOB_INDEX}']"
+
+
+class Default(Scheduler):
+    """kube-scheduler, which knows no gangs: gates and giving back do that work."""
+
+    name = "default"
+    runtimes = ("native", "lws", "grove", "dynamo", "jobset", "trainjob")
 
 
 class Native(Runtime):
