@@ -75,27 +75,17 @@ class RackPool:
         size = choices.rack_size if choices.racked else sum(s.pods * s.replicas for s in workers)
         apart = state.policy.exclusive != "none"
         count = sum(-(-s.replicas // (1 if apart else max(size // s.pods, 1))) for s in workers)
+        digits = len(str(count))
+        new = [f"new rack {n + 1:0{digits}}" for n in range(count)]
+
+        def empty(name: str, rack: str | None, free: dict[str, int]) -> NodeInfo:
+            return NodeInfo(DescribedNode(name, {}, amounts), rack, free, True, True)
+
         racks = {
-            rack: [
-                NodeInfo(
-                    DescribedNode(f"{rack} node {n + 1}", {}, amounts),
-                    rack,
-                    dict(amounts),
-                    True,
-                    True,
-                )
-                for n in range(size)
-            ]
-            for rack in (
-                [f"new rack {n + 1:0{len(str(count))}}" for n in range(count)]
-                if choices.racked
-                else [ANYWHERE]
-            )
+            rack: [empty(f"{rack} node {n + 1}", rack, dict(amounts)) for n in range(size)]
+            for rack in (new if choices.racked else [ANYWHERE])
         }
-        spare = NodeInfo(
-            DescribedNode("any", {}, amounts), None, amounts | {GPU: _PLENTY}, True, True
-        )
-        return cls([spare], racks)
+        return cls([empty("any", None, amounts | {GPU: _PLENTY})], racks)
 
     def reserve(
         self, state: RunState, replicas: Sequence[Replica], pods: Mapping[str, int]

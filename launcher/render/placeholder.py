@@ -8,6 +8,7 @@ from launcher.kube.nodes import REQUIRED, required_node_terms
 from launcher.kube.resources import ONE
 from launcher.plan.roles import RolePlan
 from launcher.render import names
+from launcher.render.placement import require
 from launcher.render.pods import KEEP_NODE
 from launcher.state.run import CapacityRequest, RunState
 
@@ -27,16 +28,12 @@ def request_labels(request: CapacityRequest) -> dict[str, str]:
 def placement(state: RunState, role: RolePlan) -> Obj:
     """The fields of a pod spec that say which nodes will do."""
     real, policy = role.pod_specs[-1], state.policy
-    terms = required_node_terms(real)
+    spec: Obj = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
+    if terms := required_node_terms(real):
+        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     if policy.racks and role.in_rack:
         only = {"key": policy.topology_key, "operator": "In", "values": list(policy.racks)}
-        terms = [
-            term | {"matchExpressions": [*term.get("matchExpressions", ()), only]}
-            for term in terms or [{}]
-        ]
-    spec: Obj = {key: real[key] for key in ("nodeSelector", "tolerations") if key in real}
-    if terms:
-        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+        spec = require({"spec": spec}, {"matchExpressions": [only]})["spec"]
     return spec
 
 

@@ -33,7 +33,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
     elif role.in_rack:
         allowed = _rule(key, "In", *policy.racks) if policy.racks else _rule(key, "Exists")
         term["matchExpressions"] = [allowed]
-    template = _require(template, term)
+    template = require(template, term)
 
     if assignment and assignment.nodes:
         template = _prefer(template, _rule("kubernetes.io/hostname", "In", *assignment.nodes))
@@ -72,7 +72,7 @@ def _rule(key: str, operator: str, *values: str) -> Obj:
     return {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
 
 
-def _require(template: Obj, term: Obj) -> Obj:
+def require(template: Obj, term: Obj) -> Obj:
     """Terms are alternatives, so ours goes into each one."""
     term = {name: rules for name, rules in term.items() if rules}
     if not term:

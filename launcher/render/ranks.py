@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from launcher.errors import Refused
-from launcher.findings import Finding
 from launcher.kube.kinds import Obj
+from launcher.render.operators import unsupported
 from launcher.render.stack import Ranks
 from launcher.spec.template import main_container
 
@@ -42,17 +42,12 @@ def _through_shell(template: Obj, names: list[str], arithmetic: str, rendering: 
     """
     container = main_container(template)
     if not container.get("command"):
-        raise Refused(
-            findings=[
-                Finding(
-                    "unsupported-stack",
-                    "On this stack a pod's rank is worked out by a shell around its command, "
-                    "and the workload has no `command`.",
-                    "Set `command` to the image's entry point.",
-                    False,
-                )
-            ]
+        refusal = unsupported(
+            "On this stack a pod's rank is worked out by a shell around its command, "
+            "and the workload has no `command`.",
+            "Set `command` to the image's entry point.",
         )
+        raise Refused(findings=[refusal])
     pieces: list[str] = []
     reference = f"$({names[0]})"
 
