@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from launcher.diagnose.view import grouped
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import parse_quantity
@@ -30,9 +31,7 @@ def take_volumes(spec: Obj, main: Obj, layout: Layout, *, worker: bool) -> dict[
     fields: dict[str, Any] = {"volumes": [], "secrets": [], "files": {}}
     others = [c for c in (*spec["containers"], *spec.get("initContainers", ())) if c is not main]
     shared = {mount["name"] for c in others for mount in c.get("volumeMounts", ())}
-    mounts: dict[str, list[Obj]] = {}
-    for mount in main.get("volumeMounts", ()):
-        mounts.setdefault(mount["name"], []).append(mount)
+    mounts = grouped(main.get("volumeMounts", ()), lambda mount: mount["name"])
     volumes = spec.get("volumes", [])
     names, moved = {volume["name"] for volume in volumes}, set()
 
