@@ -71,8 +71,8 @@ def findings(
             if owner and not snapshot.pods and owner["kind"] != "ConfigMap":
                 owners.setdefault(name, [owner])
     for name in {**pods, **owners}:
-        group, members = groups.get(name), pods.get(name, ())
-        gang = Gang(scheduler, kind, name, group, members, owners.get(name, ()))
+        members = pods.get(name, ())
+        gang = Gang(scheduler, kind, name, groups.get(name), members, owners.get(name, ()))
         if gang.waiting or not (gang.pods or any(ref_of(o) in view.by_owner for o in gang.owners)):
             found = (rule(view, gang) for rule in (_missing_group, *rules))
             yield from islice(filter(None, found), 1)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from launcher.diagnose.view import grouped
 from launcher.findings import Finding
 from launcher.reconcile.backoff import pause
 from launcher.reconcile.resets import barrier_mates, restart, storable, unassign
@@ -36,7 +35,9 @@ def hand_out(state: RunState, now: float) -> None:
     most, eligible = state.policy.max_starting, contenders(state, now)
     holders = [gang for gang in state.gangs.values() if gang.slot]
     starting, alone = len(holders), any(gang.probation for gang in holders)
-    domains = grouped(barrier_mates(state, state.replicas.values()), lambda r: r.domain)
+    domains: dict[int | None, list[Replica]] = {}
+    for replica in barrier_mates(state, state.replicas.values()):
+        domains.setdefault(replica.domain, []).append(replica)
 
     def wants_slot(replica: Replica) -> bool:
         gang = state.gangs[replica.gang]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+from launcher.diagnose.view import grouped
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting
@@ -197,11 +198,8 @@ def _pod_state(pod: Obj) -> State:
 def changes(before: Status | None, after: Status) -> str:
     """What happened in between, in a line; empty if only counts moved."""
     earlier = {gang.name: gang.state for gang in before.gangs} if before else {}
-    moved: dict[State, list[str]] = {}
-    for gang in after.gangs:
-        if earlier.get(gang.name) != gang.state:
-            moved.setdefault(gang.state, []).append(gang.name)
-    parts = [f"{some(gangs)} {state}" for state, gangs in moved.items()]
+    moved = grouped((g for g in after.gangs if earlier.get(g.name) != g.state), lambda g: g.state)
+    parts = [f"{some(gang.name for gang in gangs)} {state}" for state, gangs in moved.items()]
     if before is None or before.phase != after.phase:
         parts.append(f"{after.name} is {after.phase}")
     known = {finding.code for finding in before.findings} if before else set()

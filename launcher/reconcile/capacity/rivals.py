@@ -6,11 +6,10 @@ nodes that a hand-over frees. So once the senior run's are all bound, the junior
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from launcher.kube.pods import PodInfo
+from launcher.diagnose.view import grouped
 from launcher.kube.snapshot import Snapshot
 from launcher.state.run import RunState
 
@@ -25,10 +24,8 @@ class Rivals:
 
 def rivals_of(state: RunState, snapshot: Snapshot, nodes: Collection[str]) -> Rivals:
     """By first submit alone, since placeholders do not carry their run's priority."""
-    by_run: dict[tuple[float, str, str], list[PodInfo]] = defaultdict(list)
-    for pod in snapshot.occupants or ():
-        if pod.submitted and pod.gpus:
-            by_run[pod.submitted, pod.namespace, pod.owner].append(pod)
+    asking = (pod for pod in snapshot.occupants or () if pod.submitted and pod.gpus)
+    by_run = grouped(asking, lambda pod: (pod.submitted or 0.0, pod.namespace, pod.owner))
     ours = (round(state.submitted, 3), state.namespace, f"run/{state.name}")
     # A run with GPU pods but no worker, which would have a tenant, has only placeholders.
     here = {
