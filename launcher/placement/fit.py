@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import Node
 from launcher.kube.pods import PodInfo
-from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
+from launcher.kube.resources import GPU, ONE, Amounts
 from launcher.kube.snapshot import Snapshot
 
 
@@ -20,10 +20,6 @@ class Need:
     channel: bool = False
     pod_specs: Sequence[Obj] = ()
     """A node must suit the selectors and tolerations of each."""
-
-    @classmethod
-    def of(cls, pod_spec: Obj) -> Need:
-        return cls(pod_requests(pod_spec), bool(pod_spec.get("resourceClaims")), (pod_spec,))
 
     def suits(self, node: Node) -> bool:
         """Whether the node would take the pod, given room and leaving passing taints aside."""

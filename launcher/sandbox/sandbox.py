@@ -186,7 +186,7 @@ class Sandbox(Fleet, Faults):
     def install_crds(self, sources: _Crds) -> list[str]:
         """Install the CRDs in YAML files or folders, and return their names once they are served.
 
-        The garbage collector notices a new kind within 30 s, or on `restart_controller_manager`.
+        The garbage collector notices a new kind within 30 s.
         """
         definitions = crds.load(sources)
         crds.install(self.api, definitions)
@@ -220,9 +220,6 @@ class Sandbox(Fleet, Faults):
     def restart_apiserver(self, downtime: float = 0) -> None:
         """Kill the API server, and return once it serves again on the same port."""
         Supervision(self.kubeconfig.parent).restart("kube-apiserver", downtime)
-
-    def restart_controller_manager(self) -> None:
-        Supervision(self.kubeconfig.parent).restart("kube-controller-manager", 0)
 
     def _start(self, folder: Path, binaries: Path, owner: int) -> None:
         self._supervision = Supervision(folder)
