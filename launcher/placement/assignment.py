@@ -39,7 +39,8 @@ def place(
 
     # Where someone else picked the run's one rack, any of the floor's can stand for it.
     unknown = min(pool.racks, default=ANYWHERE) if one_rack else ANYWHERE
-    assigned = {r.rack or unknown for r in state.replicas.values() if _holds_rack(state, r)}
+    workers = (r for r in state.replicas.values() if state.role_of(r).worker)
+    assigned = {r.rack or unknown for r in workers if r.assignment}
     racks = {
         name: _capacity(state, infos, first, second, want, fresh=name not in assigned)
         for name, infos in _open_racks(state, pool, assigned).items()
@@ -118,10 +119,6 @@ def assign(state: RunState, placement: Placement, now: float, *, pinned: bool = 
         state.put(replace(replica, stage="assigned", assignment=place, since=now))
     # A domain's spec is immutable. Only an elastic one gains members, and it ignores its size.
     state.domains = dict(sizes) | state.domains
-
-
-def _holds_rack(state: RunState, replica: Replica) -> bool:
-    return replica.assignment is not None and state.role_of(replica).worker
 
 
 def _open_racks(state: RunState, pool: RackPool, assigned: set[str]) -> dict[str, list[NodeInfo]]:

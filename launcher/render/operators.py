@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
@@ -27,10 +25,6 @@ def first_rank(pod: Obj) -> int:
 def has_command(policy: Policy, role: RolePlan) -> bool:
     """Whether the command is known, so that a shell can add an offset to the rank before it."""
     return bool(policy.engine or main_container({"spec": role.pod_specs[-1]}).get("command"))
-
-
-def roles_that_set(field: str, roles: Iterable[RolePlan]) -> list[str]:
-    return [role.name for role in roles if any(spec.get(field) for spec in role.pod_specs)]
 
 
 def unsupported(cause: str, fix: str) -> Finding:

@@ -112,9 +112,9 @@ def pod_spec_refusals(roles: Iterable[RolePlan]) -> Iterator[Finding]:
         ("topologySpreadConstraints", "refuses"),
         ("nodeName", "refuses"),
     ):
-        for role in operators.roles_that_set(field, roles):
+        for role in (r for r in roles if any(spec.get(field) for spec in r.pod_specs)):
             yield operators.unsupported(
-                f"Grove {fate} `{field}`, which the pod patch of {role} sets.",
+                f"Grove {fate} `{field}`, which the pod patch of {role.name} sets.",
                 'Take it out, or use runtime="lws" or "native".',
             )
 

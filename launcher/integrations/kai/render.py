@@ -84,22 +84,17 @@ def _rack_topology(policy: Policy, cluster: ClusterInfo) -> str | None:
     return None
 
 
-def _parent(queue: Obj) -> str | None:
-    parent: str | None = dig(queue, "spec", "parentQueue")
-    return parent
-
-
 def _lineage(name: str | None, queues: dict[str, Obj]) -> list[str]:
     """A queue and its ancestors, the nearest first."""
     line: list[str] = []
     while name in queues and name not in line:
         line.append(name)
-        name = _parent(queues[name])
+        name = dig(queues[name], "spec", "parentQueue")
     return line
 
 
 def _leaves(queues: dict[str, Obj]) -> list[str]:
-    parents = set(map(_parent, queues.values()))
+    parents = {dig(queue, "spec", "parentQueue") for queue in queues.values()}
     return [name for name in queues if name not in parents]
 
 
