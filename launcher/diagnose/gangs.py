@@ -54,14 +54,14 @@ def findings(
     view: SnapshotView,
     scheduler: str,
     kind: Kind,
-    group_of: Callable[[Obj], str | None],
+    mark: tuple[str, str],
     rules: Sequence[Callable[[SnapshotView, Gang], Finding | None]],
 ) -> Iterator[Finding]:
-    """The first finding for each gang that lacks a bound pod. `group_of` also reads a template."""
+    """The first finding for each gang that lacks a bound pod. `mark` names a pod's group."""
     snapshot = view.snapshot
     objects = [obj for each in snapshot.objects.values() for obj in each if not is_deleting(obj)]
-    pods = grouped(view.live, group_of)
-    owners = grouped(objects, lambda obj: group_of(dig(obj, "spec", "template", default={})))
+    pods = grouped(view.live, lambda pod: dig(pod, "metadata", *mark))
+    owners = grouped(objects, lambda obj: dig(obj, "spec", "template", "metadata", *mark))
     groups = {name_of(group): group for group in snapshot.all(kind)}
     # An operator may own the group, and make no pods until the scheduler has taken it.
     by_uid = {obj["metadata"].get("uid"): obj for obj in objects}

@@ -9,7 +9,6 @@ from launcher.diagnose.view import SnapshotView, scheduler_message
 from launcher.findings import Finding
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig
 
 KINDS = (COSCHEDULING_GROUP,)
 
@@ -20,13 +19,9 @@ _NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
 
 
 def findings(view: SnapshotView) -> Iterable[Finding]:
+    mark = ("labels", COSCHEDULING_GROUP_LABEL)
     rules = (gangs.incomplete, _no_room)
-    return gangs.findings(view, "Coscheduling", COSCHEDULING_GROUP, _group_of, rules)
-
-
-def _group_of(pod: Obj) -> str | None:
-    name: str | None = dig(pod, "metadata", "labels", COSCHEDULING_GROUP_LABEL)
-    return name
+    return gangs.findings(view, "Coscheduling", COSCHEDULING_GROUP, mark, rules)
 
 
 def _no_room(view: SnapshotView, gang: gangs.Gang) -> Finding | None:

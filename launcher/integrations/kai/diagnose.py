@@ -10,8 +10,7 @@ from launcher.diagnose.phrases import event_evidence, quote, refs, who
 from launcher.diagnose.view import SnapshotView, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, name_of, ref_of
+from launcher.kube.objects import annotations_of, dig, name_of, ref_of
 from launcher.text import some
 
 KINDS = (KAI_GROUP, KAI_QUEUE)
@@ -23,13 +22,9 @@ _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
 
 def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _ungrouped(view)
+    mark = ("annotations", KAI_GROUP_ANNOTATION)
     rules = (_bad_queue, gangs.incomplete, _not_placed)
-    yield from gangs.findings(view, "KAI", KAI_GROUP, _group_of, rules)
-
-
-def _group_of(pod: Obj) -> str | None:
-    name: str | None = dig(pod, "metadata", "annotations", KAI_GROUP_ANNOTATION)
-    return name
+    yield from gangs.findings(view, "KAI", KAI_GROUP, mark, rules)
 
 
 def _queue_of(gang: gangs.Gang) -> str:
@@ -51,7 +46,8 @@ def _ungrouped(view: SnapshotView) -> Iterator[Finding]:
     warned = [
         (pod, event)
         for pod in view.unbound
-        if not _group_of(pod) and (event := view.last_event(pod, "PodGrouperWarning"))
+        if not annotations_of(pod).get(KAI_GROUP_ANNOTATION)
+        and (event := view.last_event(pod, "PodGrouperWarning"))
     ]
     if warned and view.age(warned[0][0]) >= gangs.SETTLES_WITHIN:
         pods, event = [pod for pod, _ in warned], warned[0][1]

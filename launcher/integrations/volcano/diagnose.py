@@ -14,8 +14,7 @@ from launcher.integrations.volcano.kinds import (
     VOLCANO_QUEUE,
 )
 from launcher.kube import kinds
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, name_of, ref_of
+from launcher.kube.objects import annotations_of, dig, name_of, ref_of
 from launcher.kube.resources import format_quantity, parse_amounts
 from launcher.text import some
 
@@ -25,13 +24,9 @@ KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _unallocated(view)
     yield from _unanswered(view)
+    mark = ("annotations", VOLCANO_GROUP_ANNOTATION)
     rules = (_missing_queue, _not_enqueued, gangs.incomplete, _not_placed)
-    yield from gangs.findings(view, "Volcano", VOLCANO_GROUP, _group_of, rules)
-
-
-def _group_of(pod: Obj) -> str | None:
-    name: str | None = dig(pod, "metadata", "annotations", VOLCANO_GROUP_ANNOTATION)
-    return name
+    yield from gangs.findings(view, "Volcano", VOLCANO_GROUP, mark, rules)
 
 
 def _queue_of(gang: gangs.Gang) -> str:
@@ -120,7 +115,7 @@ def _unallocated(view: SnapshotView) -> Iterator[Finding]:
     pods = [
         pod
         for pod in view.starting
-        if _group_of(pod)
+        if annotations_of(pod).get(VOLCANO_GROUP_ANNOTATION)
         and view.now - scheduled_at(pod) >= gangs.SETTLES_WITHIN
         and any(
             status.get("resourceClaimName") in empty
