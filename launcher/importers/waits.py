@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from launcher.diagnose.view import grouped
 from launcher.findings import Finding
 from launcher.importers.placement import POD_GROUP_KEYS
 from launcher.importers.readers import read_layouts
 from launcher.manifests.layout import Gang, Part
 from launcher.manifests.manifest import Manifest
-from launcher.manifests.source import Node, Source
+from launcher.manifests.source import Node
 from launcher.placement.cycles import Wait, find_cycle
 from launcher.text import printable_line
 
@@ -29,10 +30,7 @@ class Inventory:
         self.layout = {part: layout for layout in layouts for part in layout.parts}
         self.parts = list(self.groups)
         self.gangs = [gang for layout in layouts for gang in layout.gangs]
-        members: dict[Source, list[Part]] = {}
-        for part in self.parts:
-            if pod_group := self.pod_group(part):
-                members.setdefault(pod_group.source, []).append(part)
+        members = grouped(self.parts, lambda p: g.source if (g := self.pod_group(p)) else None)
         for source, parts in members.items():
             least = source.root.at("spec", "minMember")
             setting = f"minMember of {source.ref}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -123,15 +124,13 @@ def _nearest(state: RunState, snapshot: Snapshot, replicas: list[Replica]) -> st
         return bool(place(state, kept[:length], best_pool(state, snapshot)))
 
     roles = len({r.role for r in kept})
-    low, high = roles - 1, len(kept)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    if low < roles:
+    lengths = range(len(kept) - 1, roles - 1, -1)
+    most = lengths.start - bisect_left(lengths, True, key=fits)
+    if most < roles:
         return "smaller replicas: not even one of each role fits"
     field = "replicas" if one_rack or state.choices.single_gang else "min_available"
     names = dict.fromkeys(r.role for r in kept)
-    return " and ".join(f"{n}.{field}={sum(r.role == n for r in kept[:low])}" for n in names)
+    return " and ".join(f"{n}.{field}={sum(r.role == n for r in kept[:most])}" for n in names)
 
 
 def wait_cycle(state: RunState) -> Finding | None:

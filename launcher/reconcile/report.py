@@ -113,14 +113,12 @@ def rack_views(
 
 def domain_views(state: RunState, joined: Mapping[int | None, int]) -> tuple[Domain, ...]:
     """An elastic domain's own numNodes is what it was made with, so the replicas are counted."""
-    members: dict[int | None, list[Replica]] = {number: [] for number in state.domains}
-    for replica in state.replicas.values():
-        members.setdefault(replica.domain, []).append(replica)
+    members = grouped(state.replicas.values(), lambda replica: replica.domain)
     return tuple(
         Domain(
             names.domain(state, number),
-            state.pod_count(members[number]),
-            tuple(sorted({replica.rack for replica in members[number] if replica.rack})),
+            state.pod_count(members.get(number, ())),
+            tuple(sorted({replica.rack for replica in members.get(number, ()) if replica.rack})),
             joined.get(number, 0),
         )
         for number in sorted(state.domains)
