@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from launcher.diagnose.phrases import event_evidence, merged, quote
+from launcher.diagnose.phrases import event_evidence, quote
 from launcher.diagnose.view import (
     SnapshotView,
     created,
@@ -52,7 +53,8 @@ def findings(view: SnapshotView) -> Iterator[Finding]:
             if finding := _explain(view, owner):
                 found.append(finding)
     # Sixty StatefulSets that one quota stops are one cause.
-    return map(merged, grouped(found, lambda f: (f.code, f.fix, f.waiting_helps)).values())
+    for alike in grouped(found, lambda f: (f.code, f.fix, f.waiting_helps)).values():
+        yield replace(alike[0], subjects=tuple(s for finding in alike for s in finding.subjects))
 
 
 def _explain(view: SnapshotView, owner: Obj) -> Finding | None:

@@ -22,11 +22,6 @@ def refs(objects: Iterable[Obj]) -> tuple[str, ...]:
     return tuple(ref_of(obj) for obj in objects)
 
 
-def merged(alike: Sequence[Finding]) -> Finding:
-    """The first, with the subjects of them all."""
-    return replace(alike[0], subjects=tuple(s for finding in alike for s in finding.subjects))
-
-
 def quote(message: str, most: int = 400) -> str:
     """Someone else's message, on one line of bounded length and with no full stop."""
     return _line(message, most).rstrip(".")

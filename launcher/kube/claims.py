@@ -9,14 +9,14 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig
 from launcher.kube.resources import GPU, pod_requests
 
-_CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 CHANNEL_NAME = re.compile("compute-?domain|imex|channel")
 
 
 def is_channel(claim_spec: Obj) -> bool:
     """Whether the spec of a ResourceClaim asks for a channel."""
     return any(
-        choice.get("deviceClassName") == _CHANNEL_CLASS
+        choice.get("deviceClassName") == CHANNEL_CLASS
         for request in dig(claim_spec, "devices", "requests", default=())
         for choice in request.get("firstAvailable") or [request.get("exactly") or request]
     )

@@ -1,13 +1,13 @@
 """What the sandbox's cluster has installed: the DRA driver, and storage classes."""
 
 from launcher.kube import kinds
+from launcher.kube.claims import CHANNEL_CLASS
 from launcher.kube.kinds import Obj
 from launcher.kube.labels import CHANNEL_DRIVER
 from launcher.sandbox import crds
 from launcher.sandbox.settings import DRIVER_NAMESPACE, Settings
 
 DRIVER_CONTROLLER = "nvidia-dra-driver-gpu-controller"
-CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 DOMAIN_CRD = "computedomains.resource.nvidia.com"
 
 FILE_PROVISIONER = "files.sandbox.rack-launcher"

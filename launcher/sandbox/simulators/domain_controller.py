@@ -2,10 +2,10 @@
 
 from launcher.cluster.failures import ignoring
 from launcher.kube import kinds
+from launcher.kube.claims import CHANNEL_CLASS
 from launcher.kube.kinds import Kind, Obj
 from launcher.kube.labels import CHANNEL_DRIVER, DOMAIN_UID
 from launcher.kube.objects import is_deleting, labels_of, name_of
-from launcher.sandbox.addons import CHANNEL_CLASS
 from launcher.sandbox.settings import DRIVER_NAMESPACE
 from launcher.sandbox.simulators.base import Clock, Simulator, World
 from launcher.sandbox.simulators.domain_plugin import DomainPlugin
