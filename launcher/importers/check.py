@@ -39,11 +39,7 @@ def check_manifest(path: FilePath, *, rack_nodes: int = 18, node_gpus: int = 4) 
     """The faults of a manifest as it stands, the gravest first, on racks of that shape."""
     if rack_nodes < 1 or node_gpus < 1:
         raise InvalidInput("rack_nodes and node_gpus should be at least 1.")
-    return check(Manifest.read(path), rack_nodes=rack_nodes, node_gpus=node_gpus)
-
-
-def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> list[Finding]:
-    inventory = Inventory(manifest)
+    inventory = Inventory(Manifest(path))
     groups = [(layout, group) for layout in inventory.layouts for group in layout.groups]
     findings = [
         *(f for pair in groups for f in _size(inventory, *pair, rack_nodes, node_gpus)),

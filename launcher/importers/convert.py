@@ -36,10 +36,7 @@ class Imported:
 
 def import_manifest(path: FilePath, *, image: str | None = None) -> Imported:
     """`image` is for pods that name none. Raises `Refused` for a shape launcher does not model."""
-    return convert(Manifest.read(path), image=image)
-
-
-def convert(manifest: Manifest, *, image: str | None = None) -> Imported:
+    manifest = Manifest(path)
     layouts = read_layouts(manifest)
     if refusals := [refusal for layout in layouts for refusal in layout.refusals]:
         raise refusals[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from launcher.errors import InvalidInput
@@ -14,17 +14,12 @@ MAX_OBJECTS = 256
 
 
 class Manifest:
-    def __init__(self, file: str, documents: Iterable[tuple[Any, Callable[[Steps], int]]]) -> None:
-        self.file = file
-        self.sources = [
-            source for data, line_of in documents for source in _objects(file, data, line_of, ())
-        ]
+    def __init__(self, path: FilePath) -> None:
+        self.file = file = source_name(path)
+        documents = read_documents(path)
+        self.sources = [s for doc in documents for s in _objects(file, doc.data, doc.line, ())]
         if len(self.sources) > MAX_OBJECTS:
             raise InvalidInput(f"{file}: holds over {MAX_OBJECTS} objects; split it by workload.")
-
-    @classmethod
-    def read(cls, path: FilePath) -> Manifest:
-        return cls(source_name(path), ((doc.data, doc.line) for doc in read_documents(path)))
 
     def all(self, kind: str) -> list[Node]:
         return [source.root for source in self.sources if source.data["kind"] == kind]

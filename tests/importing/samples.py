@@ -1,18 +1,20 @@
 """The manifests that the import tests read, and ways to change them."""
 
 import copy
+import json
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from launcher.loading.yamlfile import parse_documents, read_documents
-from launcher.manifests.manifest import Manifest
+from launcher.loading.yamlfile import read_documents
 from launcher.plan.choices import Choices
 from launcher.plan.revision import compile_workload
 
 OWN = Path(__file__).parent / "manifests"
 UPSTREAM = Path(__file__).resolve().parents[3] / "shared" / "manifests"
 IMPORTABLE = [path for path in sorted(OWN.glob("*.yaml")) if path.stem != "mpijob"]
+_SCRATCH = tempfile.TemporaryDirectory()
 
 
 def upstream(name):
@@ -35,11 +37,14 @@ def edited(name, *changes):
 
 
 def from_text(text, file="test.yaml"):
-    return Manifest(file, [(doc.data, doc.line) for doc in parse_documents(text, file)])
+    """The path of a new file that holds the text."""
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH.name), file)
+    path.write_text(text, "utf-8")
+    return path
 
 
 def from_data(documents):
-    return Manifest("test.yaml", [(document, lambda path: 1) for document in documents])
+    return from_text(json.dumps({"kind": "List", "items": documents}), "test.json")
 
 
 def data_of(path):

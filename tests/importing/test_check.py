@@ -1,8 +1,6 @@
 import pytest
 
-from launcher.importers import check_manifest
-from launcher.importers.check import check
-from launcher.importers.convert import convert
+from launcher.importers import check_manifest, import_manifest
 from tests.importing.samples import OWN, edited, label, upstream
 
 POD_GROUP = """
@@ -15,7 +13,7 @@ spec: {minMember: %d}
 
 
 def only(manifest, code, **rack):
-    findings = check(manifest, **rack)
+    findings = check_manifest(manifest, **rack)
     assert [finding.code for finding in findings] == [code]
     return findings[0]
 
@@ -29,19 +27,19 @@ def test_a_replica_larger_than_a_rack():
     finding = only(edited("lws", ("size: 3", "size: 19")), "never-fits")
     assert "19 nodes in one rack, and a rack has 18" in finding.cause
     assert finding.evidence[0].object == "lws.yaml:12"
-    assert check(edited("lws", ("size: 3", "size: 18"))) == []
-    assert check(edited("lws", ("size: 3", "size: 36"), ("gpu: 4", "gpu: 2"))) == []
+    assert check_manifest(edited("lws", ("size: 3", "size: 18"))) == []
+    assert check_manifest(edited("lws", ("size: 3", "size: 36"), ("gpu: 4", "gpu: 2"))) == []
     only(edited("lws"), "never-fits", rack_nodes=2)
 
 
 def test_a_job_may_span_racks_unless_it_is_tied_to_one():
-    assert check(edited("job", (": 4\n", ": 64\n"))) == []
+    assert check_manifest(edited("job", (": 4\n", ": 64\n"))) == []
     only(edited("jobset", (": 3\n", ": 19\n")), "never-fits")
 
 
 def test_a_pod_larger_than_a_node():
     assert "8 GPUs" in only(edited("job", ("gpu: 4", "gpu: 8")), "never-fits").cause
-    assert check(edited("job", ("gpu: 4", "gpu: 8")), node_gpus=8) == []
+    assert check_manifest(edited("job", ("gpu: 4", "gpu: 8")), node_gpus=8) == []
 
 
 def test_a_domain_of_three_for_two_workers():
@@ -50,7 +48,7 @@ def test_a_domain_of_three_for_two_workers():
     assert "numNodes 3, but 2 pods claim it" in finding.cause
     assert finding.evidence[0].object == "mpijob.yaml:6"
     only(edited("dynamo", ("numNodes: 4", "numNodes: 2")), "domain-size")
-    assert check(edited("dynamo", ("numNodes: 4", "numNodes: 0"))) == []
+    assert check_manifest(edited("dynamo", ("numNodes: 4", "numNodes: 0"))) == []
 
 
 def test_claims_that_reach_no_container():
@@ -105,7 +103,7 @@ def test_small_pods_cannot_share_a_channel():
     ],
 )
 def test_a_legal_name_with_illegal_descendants(name, old, fits, derived):
-    assert check(edited(name, (old, f"name: {'n' * fits}\n"))) == []
+    assert check_manifest(edited(name, (old, f"name: {'n' * fits}\n"))) == []
     assert derived in only(edited(name, (old, f"name: n{'n' * fits}\n")), "name-too-long").cause
 
 
@@ -137,7 +135,7 @@ def in_pod_group(name, indent, minimum, *changes):
 
 
 def test_a_pod_group_of_the_wrong_size():
-    assert check(in_pod_group("job", 4, 4)) == []
+    assert check_manifest(in_pod_group("job", 4, 4)) == []
     assert "guarantees 3 of the 4" in only(in_pod_group("job", 4, 3), "gang-size").cause
     assert "there are only 4" in only(in_pod_group("job", 4, 5), "gang-size").cause
 
@@ -151,7 +149,10 @@ def test_the_gang_waits_for_a_pod_that_waits_for_the_gang(minimum):
     finding = only(edited("mpijob", ("minAvailable: 4", minimum)), "wait-cycle")
     assert "launcherCreationPolicy: WaitForWorkersReady" in finding.cause
     assert "schedulingPolicy.minAvailable is 5" in finding.cause
-    assert check(edited("mpijob", ("minAvailable: 4", minimum), ("WaitFor", "AtStartup #"))) == []
+    assert (
+        check_manifest(edited("mpijob", ("minAvailable: 4", minimum), ("WaitFor", "AtStartup #")))
+        == []
+    )
 
 
 def test_the_gate_and_the_domain_wait_for_each_other():
@@ -167,8 +168,8 @@ def test_the_gate_and_the_domain_wait_for_each_other():
     assert "ComputeDomain/chat waits for the scaled gangs of PrefillWorker" in finding.cause
     assert "barrier mode" in finding.cause
     assert "Set minAvailable" in finding.fix
-    assert check(rack_of_r1(minimum="\n      minAvailable: 3")) == []
-    assert check(rack_of_r1(nodes=0)) == []
+    assert check_manifest(rack_of_r1(minimum="\n      minAvailable: 3")) == []
+    assert check_manifest(rack_of_r1(nodes=0)) == []
     scaled = ("replicas: 1\n        top", "replicas: 2\n        top")
     only(edited("grove", ("numNodes: 4", "numNodes: 8"), scaled), "wait-cycle")
 
@@ -180,8 +181,8 @@ def test_start_orders_that_go_round():
     ]
     explicit = ("priorityClassName: serving", "cliqueStartupType: CliqueStartupTypeExplicit")
     only(edited("grove", *after, explicit), "wait-cycle")
-    assert check(edited("grove", *after)) == []
-    assert check(edited("grove", after[0], explicit)) == []
+    assert check_manifest(edited("grove", *after)) == []
+    assert check_manifest(edited("grove", after[0], explicit)) == []
     late = ("  replicas: 2", "  replicas: 2\n  startupPolicy: LeaderReady")
     assert "LeaderReady" in only(edited("lws", late), "wait-cycle").cause
 
@@ -207,5 +208,5 @@ def test_a_rule_for_the_whole_jobset_counts_all_its_jobs():
         "kai.scheduler/topology-required-placement",
     )
     assert "20 nodes" in only(edited("jobset", rule, (": 3\n", ": 10\n")), "never-fits").cause
-    job = convert(edited("jobset", rule)).workload
+    job = import_manifest(edited("jobset", rule)).workload
     assert (job.placement, job.segment, job.nodes) == ("one-rack", 3, 6)

@@ -5,8 +5,8 @@ import pytest
 from launcher import Disaggregated, Fleet, Launcher, Role
 from launcher.errors import InvalidInput, LauncherError, Refused
 from launcher.importers import import_manifest, to_python, to_yaml
-from launcher.importers.convert import convert
 from launcher.loading.load import load
+from launcher.manifests.manifest import Manifest
 from launcher.plan.choices import Choices
 from launcher.plan.revision import compile_workload
 from launcher.spec.pods import Secret, Volume
@@ -72,14 +72,14 @@ def other(value):
 def test_every_leaf_is_either_listed_as_dropped_or_changes_the_result(path):
     def result(documents):
         try:
-            imported = convert(from_data(documents), image=IMAGE)
+            imported = import_manifest(from_data(documents), image=IMAGE)
         except LauncherError as error:
             return str(error)
         return imported.workload, imported.notes, [(d.object, d.path) for d in imported.dropped]
 
     documents = data_of(path)
     before = result(documents)
-    refs = [source.ref for source in from_data(documents).sources]
+    refs = [source.ref for source in Manifest(from_data(documents)).sources]
     silent = [
         at
         for at, leaf in walk(documents)
@@ -93,13 +93,15 @@ def test_every_leaf_is_either_listed_as_dropped_or_changes_the_result(path):
 @pytest.mark.parametrize("path", IMPORTABLE, ids=label)
 def test_an_unknown_field_anywhere_is_kept_or_listed(path):
     documents = data_of(path)
-    before = convert(from_data(documents))
-    refs = [source.ref for source in from_data(documents).sources]
+    before = import_manifest(from_data(documents))
+    refs = [source.ref for source in Manifest(from_data(documents)).sources]
     silent = []
     for at, value in walk(documents):
         if isinstance(value, dict):
             try:
-                after = convert(from_data(with_value(documents, at, value | {"novel": "1"})))
+                after = import_manifest(
+                    from_data(with_value(documents, at, value | {"novel": "1"}))
+                )
             except LauncherError:
                 continue
             full = (*at[1:], "novel")
@@ -174,21 +176,23 @@ def test_training_kinds():
 def test_a_train_job_without_its_runtime_needs_an_image():
     missing = ("name: torch}", "name: elsewhere}")
     with pytest.raises(InvalidInput, match=r"runtime elsewhere.*--image"):
-        convert(edited("trainjob", missing))
-    assert convert(edited("trainjob", missing), image=IMAGE).workload.image == IMAGE
+        import_manifest(edited("trainjob", missing))
+    assert import_manifest(edited("trainjob", missing), image=IMAGE).workload.image == IMAGE
 
 
 def test_two_sets_named_for_prefill_and_decode_are_one_service():
     text = (OWN / "lws.yaml").read_text().partition("---")[0]
     both = "---\n".join(text.replace("big-model", f"r1-{role}") for role in ("prefill", "decode"))
-    service = convert(from_text(both)).workload
+    service = import_manifest(from_text(both)).workload
     assert (service.name, list(service.roles)) == ("r1", ["prefill", "decode"])
     with pytest.raises(Refused, match="another workload beside it"):
-        convert(from_text(both.replace("r1-prefill", "r2")))
+        import_manifest(from_text(both.replace("r1-prefill", "r2")))
 
 
 def test_a_domain_from_another_file_stays_in_charge():
-    imported = convert(edited("grove", ("TemplateName: model-nvlink", "TemplateName: my-channel")))
+    imported = import_manifest(
+        edited("grove", ("TemplateName: model-nvlink", "TemplateName: my-channel"))
+    )
     assert imported.workload.nvlink == "none"
     assert "my-channel" in str(imported.workload.decode.pod_patch)
     assert "my-channel" in imported.notes[0]
@@ -200,17 +204,21 @@ def test_a_shared_memory_size_of_zero_adds_no_volume():
     )
     deployment = Launcher().render(service, fleet=Fleet())[-1]
     assert deployment["spec"]["components"][0]["sharedMemorySize"] == "0"
-    assert "volumes" not in convert(from_data([deployment])).workload.decode.pod_patch["spec"]
+    assert (
+        "volumes" not in import_manifest(from_data([deployment])).workload.decode.pod_patch["spec"]
+    )
 
 
 def test_a_config_map_with_a_mode_stays_a_config_map():
-    imported = convert(edited("dynamo", ("chat-template}", "chat-template, defaultMode: 0755}")))
+    imported = import_manifest(
+        edited("dynamo", ("chat-template}", "chat-template, defaultMode: 0755}"))
+    )
     assert imported.workload.decode.files == {}
     assert "apply it yourself" in imported.dropped[0].reason
 
 
 def test_an_operator_variable_with_no_equivalent_is_pointed_out():
-    imported = convert(edited("grove", ("serve ", "serve $GROVE_PCLQ_NAME ")))
+    imported = import_manifest(edited("grove", ("serve ", "serve $GROVE_PCLQ_NAME ")))
     assert imported.notes[0].startswith("GROVE_PCLQ_NAME came from the operator")
 
 
@@ -224,7 +232,7 @@ def test_a_live_job_leaves_behind_what_ties_it_to_its_run():
         "annotations": {"kueue.x-k8s.io/workload": "job-sweep-1a2b3"},
     }
     template["spec"]["schedulingGates"] = [{"name": "kueue.x-k8s.io/topology"}, {"name": "a.b/c"}]
-    imported = convert(from_data([job]))
+    imported = import_manifest(from_data([job]))
     assert (imported.workload.labels, imported.workload.annotations) == ({"team": "ml"}, {})
     assert imported.workload.pod_patch["spec"]["schedulingGates"] == [{"name": "a.b/c"}]
     assert sum("the earlier run" in dropped.reason for dropped in imported.dropped) == 7
@@ -232,11 +240,11 @@ def test_a_live_job_leaves_behind_what_ties_it_to_its_run():
 
 @pytest.mark.parametrize("name", ["Caf\xe9", "Cafe\u0301"])
 def test_a_name_loses_its_accents_however_they_are_encoded(name):
-    assert convert(edited("job", ("name: sweep", f"name: {name}"))).workload.name == "cafe"
+    assert import_manifest(edited("job", ("name: sweep", f"name: {name}"))).workload.name == "cafe"
 
 
 def test_a_long_name_is_shortened_and_said_so():
-    imported = convert(edited("job", ("name: sweep", f"name: v1.{'x' * 55}")))
+    imported = import_manifest(edited("job", ("name: sweep", f"name: v1.{'x' * 55}")))
     assert re.fullmatch(r"v1-x+-[0-9a-f]{5}", imported.workload.name)
     assert imported.workload.name in imported.notes[-1]
 
@@ -249,7 +257,7 @@ def test_awkward_text_stays_text(text, tmp_path):
     [job] = data_of(OWN / "job.yaml")
     job["spec"]["template"]["spec"]["containers"][0]["args"] = [text]
     job["spec"][f"{text}\nraise SystemExit"] = 1
-    imported = convert(from_data([job]))
+    imported = import_manifest(from_data([job]))
     for name, source in (("w.py", to_python(imported)), ("w.yaml", to_yaml(imported))):
         (tmp_path / name).write_text(source)
         assert load(tmp_path / name).args == [text]
@@ -277,4 +285,4 @@ def test_awkward_text_stays_text(text, tmp_path):
 )
 def test_mistakes_name_their_place(name, old, new, message):
     with pytest.raises(LauncherError, match=re.escape(message)):
-        convert(edited(name, (old, new)))
+        import_manifest(edited(name, (old, new)))

@@ -4,7 +4,6 @@ import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Role
 from launcher.importers import import_manifest
-from launcher.importers.convert import convert
 from launcher.kube.labels import POD_INDEX, ROLE
 from launcher.kube.objects import dig, merge
 from tests.importing.running import command_line
@@ -141,7 +140,7 @@ def test_a_recipe_renders_back_with_its_containers_intact(recipe):
 
 def test_a_runtime_version_comes_back():
     versioned = ("      replicas: 2\n", "      replicas: 1\n      runtimeVersionOverride: 1.5.0\n")
-    objects = rendered(convert(edited("dynamo", versioned)).workload, "dynamo")
+    objects = rendered(import_manifest(edited("dynamo", versioned)).workload, "dynamo")
     [deployment] = [obj for obj in objects if obj["kind"] == "DynamoGraphDeployment"]
     versions = {
         c["name"]: c.get("runtimeVersionOverride") for c in deployment["spec"]["components"]
