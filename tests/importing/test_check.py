@@ -26,7 +26,7 @@ def test_sound_manifests_pass(path):
 def test_a_replica_larger_than_a_rack():
     finding = only(edited("lws", ("size: 3", "size: 19")), "never-fits")
     assert "19 nodes in one rack, and a rack has 18" in finding.cause
-    assert finding.evidence[0].object == "lws.yaml:12"
+    assert finding.evidence[0].object.endswith("/lws.yaml:12")
     assert check_manifest(edited("lws", ("size: 3", "size: 18"))) == []
     assert check_manifest(edited("lws", ("size: 3", "size: 36"), ("gpu: 4", "gpu: 2"))) == []
     only(edited("lws"), "never-fits", rack_nodes=2)
@@ -46,7 +46,7 @@ def test_a_domain_of_three_for_two_workers():
     changes = ("numNodes: 4", "numNodes: 3"), ("replicas: 4", "replicas: 2"), ("able: 4", "able: 2")
     finding = only(edited("mpijob", *changes), "domain-size")
     assert "numNodes 3, but 2 pods claim it" in finding.cause
-    assert finding.evidence[0].object == "mpijob.yaml:6"
+    assert finding.evidence[0].object.endswith("/mpijob.yaml:6")
     only(edited("dynamo", ("numNodes: 4", "numNodes: 2")), "domain-size")
     assert check_manifest(edited("dynamo", ("numNodes: 4", "numNodes: 0"))) == []
 
