@@ -12,12 +12,12 @@ from launcher.importers.placement import (
     KAI_TOPOLOGY,
     REQUIRED_TOPOLOGY,
     SLICE_TOPOLOGY,
-    looks_like_channel,
     slice_size,
     top_meta,
     whole_job_topology,
 )
 from launcher.importers.waits import Inventory, cycle_findings, gang_findings
+from launcher.kube.claims import CHANNEL_NAME
 from launcher.kube.labels import CLIQUE
 from launcher.kube.nodes import required_node_terms
 from launcher.kube.objects import dig
@@ -39,11 +39,7 @@ def check_manifest(path: FilePath, *, rack_nodes: int = 18, node_gpus: int = 4) 
     """The faults of a manifest as it stands, the gravest first, on racks of that shape."""
     if rack_nodes < 1 or node_gpus < 1:
         raise InvalidInput("rack_nodes and node_gpus should be at least 1.")
-    return check(Manifest.read(path), rack_nodes=rack_nodes, node_gpus=node_gpus)
-
-
-def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> list[Finding]:
-    inventory = Inventory(manifest)
+    inventory = Inventory(Manifest(path))
     groups = [(layout, group) for layout in inventory.layouts for group in layout.groups]
     findings = [
         *(f for pair in groups for f in _size(inventory, *pair, rack_nodes, node_gpus)),
@@ -59,7 +55,7 @@ def check(manifest: Manifest, *, rack_nodes: int = 18, node_gpus: int = 4) -> li
 
 
 def _claims_channel(inventory: Inventory, part: Part) -> bool:
-    return any(t in inventory.domains or looks_like_channel(t) for t in part.claims.values())
+    return any(t in inventory.domains or CHANNEL_NAME.search(t) for t in part.claims.values())
 
 
 def _nodes(inventory: Inventory, group: Group, node_gpus: int) -> int:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
+from launcher.diagnose.view import grouped
 from launcher.findings import Finding
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, is_deleting
@@ -12,7 +14,7 @@ from launcher.kube.pods import phase_of as pod_phase
 from launcher.placement.fit import NodeInfo, by_rack, node_infos
 from launcher.reconcile.context import Context
 from launcher.reconcile.phases import activity_of, phase_of
-from launcher.reconcile.pod_index import ReplicaPods, live_domains
+from launcher.reconcile.pod_index import ReplicaPods, joined_nodes
 from launcher.render import names
 from launcher.render.traffic import traffic_notes
 from launcher.state.run import Replica, RunState
@@ -29,19 +31,7 @@ from launcher.status import (
 from launcher.text import some
 
 # A gang is as far along as its slowest replica.
-_PROGRESS: tuple[State, ...] = (
-    "failed",
-    "stopped",
-    "parked",
-    "planned",
-    "waiting",
-    "gated",
-    "scheduling",
-    "scheduled",
-    "starting",
-    "ready",
-    "succeeded",
-)
+_PROGRESS = get_args(State)
 
 
 def status_of(ctx: Context, findings: Sequence[Finding], driver: str | None) -> Status:
@@ -121,23 +111,21 @@ def rack_views(
     )
 
 
-def domain_views(state: RunState, joined: Mapping[int, int]) -> tuple[Domain, ...]:
+def domain_views(state: RunState, joined: Mapping[int | None, int]) -> tuple[Domain, ...]:
     """An elastic domain's own numNodes is what it was made with, so the replicas are counted."""
-    members: dict[int | None, list[Replica]] = {number: [] for number in state.domains}
-    for replica in state.replicas.values():
-        members.setdefault(replica.domain, []).append(replica)
+    members = grouped(state.replicas.values(), lambda replica: replica.domain)
     return tuple(
         Domain(
             names.domain(state, number),
-            state.pod_count(members[number]),
-            tuple(sorted({replica.rack for replica in members[number] if replica.rack})),
+            state.pod_count(members.get(number, ())),
+            tuple(sorted({replica.rack for replica in members.get(number, ()) if replica.rack})),
             joined.get(number, 0),
         )
         for number in sorted(state.domains)
     )
 
 
-def _joined(ctx: Context) -> dict[int, int]:
+def _joined(ctx: Context) -> dict[int | None, int]:
     """By domain: how many of its ready nodes have a current pod of ours."""
     nodes: dict[int | None, set[str | None]] = {}
     for replica in ctx.state.replicas.values():
@@ -148,13 +136,8 @@ def _joined(ctx: Context) -> dict[int, int]:
             if not is_deleting(pod) and pod not in replica_pods.stranded
         )
         nodes.setdefault(replica.domain, set()).update(map(node_of, pods))
-    return {
-        number: sum(
-            node.get("status", "Ready") == "Ready" and node["name"] in nodes.get(number, ())
-            for node in dig(domain, "status", "nodes", default=())
-        )
-        for number, domain in live_domains(ctx.state, ctx.snapshot).items()
-    }
+    ready = joined_nodes(ctx.state, ctx.snapshot)
+    return {number: len(ready[number] & ours) for number, ours in nodes.items() if number in ready}
 
 
 def _replica_status(
@@ -213,11 +196,8 @@ def _pod_state(pod: Obj) -> State:
 def changes(before: Status | None, after: Status) -> str:
     """What happened in between, in a line; empty if only counts moved."""
     earlier = {gang.name: gang.state for gang in before.gangs} if before else {}
-    moved: dict[State, list[str]] = {}
-    for gang in after.gangs:
-        if earlier.get(gang.name) != gang.state:
-            moved.setdefault(gang.state, []).append(gang.name)
-    parts = [f"{some(gangs)} {state}" for state, gangs in moved.items()]
+    moved = grouped((g for g in after.gangs if earlier.get(g.name) != g.state), lambda g: g.state)
+    parts = [f"{some(gang.name for gang in gangs)} {state}" for state, gangs in moved.items()]
     if before is None or before.phase != after.phase:
         parts.append(f"{after.name} is {after.phase}")
     known = {finding.code for finding in before.findings} if before else set()

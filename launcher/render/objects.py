@@ -10,7 +10,7 @@ from launcher.kube.kinds import Kind, Obj
 from launcher.kube.objects import merge
 from launcher.plan.choices import Choices
 from launcher.render import names
-from launcher.render.engines import DISCOVERY_KINDS, discovery_objects
+from launcher.render.engines.discovery import DISCOVERY_KINDS, discovery_objects
 from launcher.render.pods import pod_template
 from launcher.render.stack import GangView, Ranks, Stack
 from launcher.spec.pods import Volume
@@ -77,8 +77,8 @@ def supporting(state: RunState, stack: Stack) -> list[Obj]:
     if endpoint := state.policy.endpoint:
         role_name = endpoint.role
         selector = ours | {labels.ROLE: role_name}
-        if state.roles[role_name].pods > 1:
-            selector |= stack.runtime.leader_labels()
+        if state.roles[role_name].pods > 1 and stack.runtime.rank_label:
+            selector[stack.runtime.rank_label] = "0"
         spec = {"selector": selector, "ports": [{"name": "http", "port": endpoint.port}]}
         objects.append(kinds.SERVICE.new(names.endpoint(state), spec=spec))
     files = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
-from launcher.kube.nodes import required_node_terms
+from launcher.kube.nodes import REQUIRED, required_node_terms
 from launcher.kube.objects import dig, merge
 from launcher.placement.contention import is_spread, kept_off, must_spread
 from launcher.plan.roles import RolePlan
@@ -13,7 +13,6 @@ from launcher.state.run import Replica, RunState
 
 CHANNEL = "compute-domain-channel"
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -34,7 +33,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
     elif role.in_rack:
         allowed = _rule(key, "In", *policy.racks) if policy.racks else _rule(key, "Exists")
         term["matchExpressions"] = [allowed]
-    template = _require(template, term)
+    template = require(template, term)
 
     if assignment and assignment.nodes:
         template = _prefer(template, _rule("kubernetes.io/hostname", "In", *assignment.nodes))
@@ -46,7 +45,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
         peers = {"matchLabels": names.replica_labels(state, replica)}
         spread = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
         if must_spread(state, replica):
-            template = _append(template, "podAntiAffinity", _REQUIRED, spread)
+            template = _append(template, "podAntiAffinity", REQUIRED, spread)
         else:
             preference = {"weight": 100, "podAffinityTerm": spread}
             template = _append(template, "podAntiAffinity", _PREFERRED, preference)
@@ -54,7 +53,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
     if assignment and assignment.group and state.choices.placer == "affinity":
         group = {labels.KEY: state.key, labels.GROUP: str(assignment.group)}
         together = {"topologyKey": key, "labelSelector": {"matchLabels": group}}
-        template = _append(template, "podAffinity", _REQUIRED, together)
+        template = _append(template, "podAffinity", REQUIRED, together)
     if role.in_rack and policy.exclusive != "none":
         others = [
             _rule(labels.TENANT, "Exists"),
@@ -65,7 +64,7 @@ def placed(template: Obj, state: RunState, role: RolePlan, replica: Replica | No
             apart["namespaceSelector"] = {}
         else:
             others.append(_rule(labels.KEY, "In", state.key))
-        template = _append(template, "podAntiAffinity", _REQUIRED, apart)
+        template = _append(template, "podAntiAffinity", REQUIRED, apart)
     return template
 
 
@@ -73,7 +72,7 @@ def _rule(key: str, operator: str, *values: str) -> Obj:
     return {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
 
 
-def _require(template: Obj, term: Obj) -> Obj:
+def require(template: Obj, term: Obj) -> Obj:
     """Terms are alternatives, so ours goes into each one."""
     term = {name: rules for name, rules in term.items() if rules}
     if not term:
@@ -82,7 +81,7 @@ def _require(template: Obj, term: Obj) -> Obj:
         theirs | {name: [*(theirs.get(name) or ()), *rules] for name, rules in term.items()}
         for theirs in required_node_terms(template["spec"]) or [{}]
     ]
-    affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     return merge(template, {"spec": {"affinity": affinity}})
 
 

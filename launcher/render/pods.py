@@ -8,13 +8,10 @@ from launcher.kube.objects import merge
 from launcher.plan.roles import RolePlan
 from launcher.render import names
 from launcher.render.devices import device_patch
-from launcher.render.engines import (
-    as_rank_0,
-    cache_patch,
-    engine_template,
-    with_download,
-    with_multinode_flags,
-)
+from launcher.render.engines.cache import cache_patch, with_download
+from launcher.render.engines.flags import as_rank_0
+from launcher.render.engines.own_command import with_multinode_flags
+from launcher.render.engines.pods import engine_template
 from launcher.render.placement import CHANNEL, placed, tenant
 from launcher.render.ranks import rank_env, with_computed_rank, with_computed_segment
 from launcher.render.stack import Ranks
@@ -30,7 +27,7 @@ _PROBES = {
     "readinessProbe": "readiness_probe",
     "livenessProbe": "liveness_probe",
 }
-_KEEP_NODE = {
+KEEP_NODE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
@@ -76,7 +73,7 @@ def command_words(state: RunState, role: str) -> list[str]:
 
 def _role_template(state: RunState, role: RolePlan, ranks: Ranks) -> Obj:
     main = {"name": CONTAINER}
-    template: Obj = {"metadata": {"annotations": _KEEP_NODE}, "spec": {"containers": [main]}}
+    template: Obj = {"metadata": {"annotations": KEEP_NODE}, "spec": {"containers": [main]}}
     current = state.choices.rendering >= 2
     if current:
         template = merge(template, device_patch(role, state.choices))

@@ -9,8 +9,6 @@ from launcher.diagnose.view import SnapshotView, scheduler_message
 from launcher.findings import Finding
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig
-from launcher.kube.snapshot import Snapshot
 
 KINDS = (COSCHEDULING_GROUP,)
 
@@ -20,20 +18,10 @@ _NOT_TRIED = ("pre-filter pod", "failed recently", "PodGroup not found")
 _NOT_ROOM = ("PersistentVolume", "persistentvolumeclaim", "resourceclaim")
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
-    for gang in gangs.gangs_in(view, "Coscheduling", COSCHEDULING_GROUP, _group_of):
-        if finding := (
-            gangs.missing_group(view, gang, COSCHEDULING_GROUP)
-            or gangs.incomplete(view, gang)
-            or _no_room(view, gang)
-        ):
-            yield finding
-
-
-def _group_of(pod: Obj) -> str | None:
-    name: str | None = dig(pod, "metadata", "labels", COSCHEDULING_GROUP_LABEL)
-    return name
+def findings(view: SnapshotView) -> Iterable[Finding]:
+    mark = ("labels", COSCHEDULING_GROUP_LABEL)
+    rules = (gangs.incomplete, _no_room)
+    return gangs.findings(view, "Coscheduling", COSCHEDULING_GROUP, mark, rules)
 
 
 def _no_room(view: SnapshotView, gang: gangs.Gang) -> Finding | None:

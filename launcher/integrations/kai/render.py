@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from launcher.findings import Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
-from launcher.kube.kinds import Kind, Obj
+from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, merge, name_of
-from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
@@ -25,6 +26,7 @@ class Kai(Scheduler):
     reads = (KAI_QUEUE, KAI_TOPOLOGY)
     queues = True
     allows_owner = False
+    watches = (KAI_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Run:ai serves the same PodGroups and Queues under another scheduler name.
@@ -44,20 +46,11 @@ class Kai(Scheduler):
             obstacle = obstacle or "its rack constraint would cover a whole gang"
         if topology is None:
             obstacle = obstacle or f"no Topology was seen with the level {policy.topology_key}"
-        return Setup(
+        return replace(
+            checks.setup("KAI", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
-            notes=(
-                checks.queue_note("KAI", queue, cluster, checked=queues is not None),
-                checks.placement_note("KAI", obstacle),
-                *checks.barrier_note(revision),
-            ),
-            single_gang=checks.shares_barrier(choices),
-            places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
-
-    def observes(self, choices: Choices) -> tuple[Kind, ...]:
-        return (KAI_GROUP,)
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
         return {
@@ -91,22 +84,17 @@ def _rack_topology(policy: Policy, cluster: ClusterInfo) -> str | None:
     return None
 
 
-def _parent(queue: Obj) -> str | None:
-    parent: str | None = dig(queue, "spec", "parentQueue")
-    return parent
-
-
 def _lineage(name: str | None, queues: dict[str, Obj]) -> list[str]:
     """A queue and its ancestors, the nearest first."""
     line: list[str] = []
     while name in queues and name not in line:
         line.append(name)
-        name = _parent(queues[name])
+        name = dig(queues[name], "spec", "parentQueue")
     return line
 
 
 def _leaves(queues: dict[str, Obj]) -> list[str]:
-    parents = set(map(_parent, queues.values()))
+    parents = {dig(queue, "spec", "parentQueue") for queue in queues.values()}
     return [name for name in queues if name not in parents]
 
 

@@ -14,33 +14,19 @@ from launcher.integrations.volcano.kinds import (
     VOLCANO_QUEUE,
 )
 from launcher.kube import kinds
-from launcher.kube.kinds import Obj
-from launcher.kube.objects import dig, name_of, ref_of
+from launcher.kube.objects import annotations_of, dig, name_of, ref_of
 from launcher.kube.resources import format_quantity, parse_amounts
-from launcher.kube.snapshot import Snapshot
 from launcher.text import some
 
 KINDS = (VOLCANO_GROUP, VOLCANO_QUEUE)
 
 
-def findings(snapshot: Snapshot, now: float) -> Iterable[Finding]:
-    view = SnapshotView(snapshot, now)
+def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _unallocated(view)
     yield from _unanswered(view)
-    for gang in gangs.gangs_in(view, "Volcano", VOLCANO_GROUP, _group_of):
-        if finding := (
-            gangs.missing_group(view, gang, VOLCANO_GROUP)
-            or _missing_queue(view, gang)
-            or _not_enqueued(view, gang)
-            or gangs.incomplete(view, gang)
-            or _not_placed(view, gang)
-        ):
-            yield finding
-
-
-def _group_of(pod: Obj) -> str | None:
-    name: str | None = dig(pod, "metadata", "annotations", VOLCANO_GROUP_ANNOTATION)
-    return name
+    mark = ("annotations", VOLCANO_GROUP_ANNOTATION)
+    rules = (_missing_queue, _not_enqueued, gangs.incomplete, _not_placed)
+    yield from gangs.findings(view, "Volcano", VOLCANO_GROUP, mark, rules)
 
 
 def _queue_of(gang: gangs.Gang) -> str:
@@ -129,7 +115,7 @@ def _unallocated(view: SnapshotView) -> Iterator[Finding]:
     pods = [
         pod
         for pod in view.starting
-        if _group_of(pod)
+        if annotations_of(pod).get(VOLCANO_GROUP_ANNOTATION)
         and view.now - scheduled_at(pod) >= gangs.SETTLES_WITHIN
         and any(
             status.get("resourceClaimName") in empty

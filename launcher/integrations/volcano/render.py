@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from launcher.findings import Finding
 from launcher.integrations.volcano.kinds import (
@@ -34,6 +35,7 @@ class Volcano(Scheduler):
     requires = (VOLCANO_GROUP,)
     reads = (VOLCANO_QUEUE, HYPER_NODE)
     queues = True
+    makes = (VOLCANO_GROUP,)
 
     def seen_running(self, policy: Policy, cluster: ClusterInfo) -> bool:
         # Only Volcano's controller opens a queue.
@@ -49,20 +51,11 @@ class Volcano(Scheduler):
             obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
         if tier is None:
             obstacle = obstacle or f"no HyperNode was seen for {policy.topology_key}"
-        return Setup(
+        return replace(
+            checks.setup("Volcano", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),
-            notes=(
-                checks.queue_note("Volcano", queue, cluster, checked=queues is not None),
-                checks.placement_note("Volcano", obstacle),
-                *checks.barrier_note(revision),
-            ),
-            single_gang=checks.shares_barrier(choices),
-            places=not obstacle,
             refusals=() if queues is None else _refusals(revision, queue, queues),
         )
-
-    def creates(self, choices: Choices) -> tuple[Kind, ...]:
-        return (VOLCANO_GROUP,)
 
     def observes(self, choices: Choices) -> tuple[Kind, ...]:
         return () if choices.nvlink == "none" else (RESOURCE_CLAIM,)
