@@ -20,7 +20,6 @@ from launcher.argo.workflow import WORKFLOW
 from launcher.kube import kinds, labels
 from launcher.kube.objects import name_of
 from launcher.sandbox.install import install
-from launcher.sandbox.supervision import Supervision
 from launcher.spec.template import main_container
 
 pytestmark = pytest.mark.crds("argo-workflows/argoproj.io_workflows.yaml")
@@ -257,8 +256,7 @@ def test_cancelling_frees_the_gpus(start, api, namespace, launcher, shutdown, se
 
 
 def test_deleting_the_workflow_takes_its_runs_unless_kept(start, sandbox, api, namespace, launcher):
-    # So that the garbage collector knows Workflows.
-    Supervision(sandbox.kubeconfig.parent).restart("kube-controller-manager", 0)
+    sandbox.restart_controller_manager()  # so that the garbage collector knows Workflows
     workflow = start(steps_of(owned=SERVICE, kept=(SERVICE, {"keep": True})))
     pods = {name: workflow.start(name) for name in ("owned", "kept")}
     owned, kept = (workflow.finish(name, pod).outputs["run"] for name, pod in pods.items())

@@ -179,18 +179,31 @@ class Sandbox(Fleet, Faults):
             needed = [crds.define(kinds.PROVISIONING_REQUEST, "Namespaced")]
         present = crds.installed(self.api)  # upstream's own definitions are kept
         self.install_crds([crd for crd in needed if name_of(crd) not in present])
-        controller = Karpenter if kind == "karpenter" else ClusterAutoscaler
-        path = f"{controller.__module__}:{controller.__name__}"
-        self._update(lambda now: {"controllers": {**now.controllers, path: asdict(chosen)}})
+        self.enable(Karpenter if kind == "karpenter" else ClusterAutoscaler, **asdict(chosen))
 
     def install_crds(self, sources: _Crds) -> list[str]:
         """Install the CRDs in YAML files or folders, and return their names once they are served.
 
-        The garbage collector notices a new kind within 30 s.
+        The garbage collector notices a new kind within 30 s, or on `restart_controller_manager`.
         """
         definitions = crds.load(sources)
         crds.install(self.api, definitions)
         return list(definitions)
+
+    def enable(self, controller: type[Controller], **options: Any) -> None:
+        """Run one of this package's controllers beside the kubelets, or change its options."""
+        if not controller.__module__.startswith(f"{__package__}."):
+            raise InvalidInput(
+                f"{controller.__name__} is not part of the sandbox. Pass an instance to run()."
+            )
+        self._update(lambda now: {"controllers": {**now.controllers, _path(controller): options}})
+
+    def disable(self, controller: type[Controller]) -> None:
+        def without(now: Settings) -> Obj:
+            kept = {k: v for k, v in now.controllers.items() if k != _path(controller)}
+            return {"controllers": kept}
+
+        self._update(without)
 
     def run(self, controller: C) -> C:
         """Run a controller in this process, until `stop_controllers`, `reset` or `stop`."""
@@ -220,6 +233,9 @@ class Sandbox(Fleet, Faults):
     def restart_apiserver(self, downtime: float = 0) -> None:
         """Kill the API server, and return once it serves again on the same port."""
         Supervision(self.kubeconfig.parent).restart("kube-apiserver", downtime)
+
+    def restart_controller_manager(self) -> None:
+        Supervision(self.kubeconfig.parent).restart("kube-controller-manager", 0)
 
     def _start(self, folder: Path, binaries: Path, owner: int) -> None:
         self._supervision = Supervision(folder)
@@ -286,3 +302,7 @@ def _driver_crds(source: crds.Source | None) -> dict[str, Obj]:
 def _check_mode(mode: str) -> None:
     if mode not in ("barrier", "elastic"):
         raise InvalidInput(f"The domain mode is 'barrier' or 'elastic', not {mode!r}.")
+
+
+def _path(controller: type[Controller]) -> str:
+    return f"{controller.__module__}:{controller.__name__}"
