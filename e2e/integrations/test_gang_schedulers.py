@@ -191,7 +191,7 @@ def test_a_job_that_kueue_evicts_starts_again_with_nobody_attached(
     assert run.status().phase not in (Phase.FAILED, Phase.RUNNING)
     sandbox.finish("urgent-*")
     wait_until(lambda: len(ready_pods(api, namespace, of("train"))) == 4)
-    assert run.status().phase == Phase.RUNNING
+    wait_until(lambda: run.status().phase == Phase.RUNNING)  # the domain's status can lag
 
 
 def test_a_service_that_kueue_evicts_comes_back(sandbox, stacks, api, namespace, launcher):
@@ -206,7 +206,7 @@ def test_a_service_that_kueue_evicts_comes_back(sandbox, stacks, api, namespace,
     sandbox.finish("urgent-*")
 
     wait_until(lambda: len(uids(ready_pods(api, namespace, of("serve"))) - before) == 4)
-    assert run.status().phase == Phase.RUNNING
+    wait_until(lambda: run.status().phase == Phase.RUNNING)  # the domain's status can lag
 
 
 @pytest.mark.parametrize("standins", [(Volcano,), (JobSet, Kai)], ids=["volcano", "kai"])
