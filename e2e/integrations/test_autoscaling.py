@@ -68,9 +68,9 @@ def job(nodes=2, *, timing=None, **fields):
     return Training(name="train", image="trainer:1", nodes=nodes, timing=timing, **fields)
 
 
-def three_p_one_d():
-    roles = {"prefill": Role(replicas=3, gpus=8), "decode": Role(gpus=48)}
-    return Disaggregated(name="r1", image="worker:1", timing=Timing(retry_pause=0.3), **roles)
+def three_p_one_d(**fields):
+    fields |= {"prefill": Role(replicas=3, gpus=8), "decode": Role(gpus=48)}
+    return Disaggregated(name="r1", image="worker:1", timing=Timing(retry_pause=0.3), **fields)
 
 
 def new_nodes(sandbox):
@@ -108,7 +108,8 @@ def test_from_zero_nodes_3p1d_runs(
         kind, options | {"backoff": 0.6}, stock_outs=stock_outs, fails_late=route != "request"
     )
     assert launcher.plan(three_p_one_d()).choices["autoscaler"] == chosen
-    run = launcher.submit(three_p_one_d(), on_event=progress)
+    # A request that meets a backoff costs a retry too, and how many do is a matter of timing.
+    run = launcher.submit(three_p_one_d(retries=10), on_event=progress)
     assert run.status().phase == Phase.RUNNING
     assert len(ready_pods(api, namespace)) == len(api.list(kinds.POD, namespace)) == 18
     # A node's name has the number of the order that brought it.
