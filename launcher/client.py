@@ -103,7 +103,7 @@ class Launcher:
                 workload = workload.model_copy(update={"model_check": False})
         preview, notes = self._preview(workload, None)
         cleared = preflight(self._api, preview.state, found.state if found and replace else None)
-        return preview.plan(self._api.now(), (*notes, *cleared.skipped))
+        return preview.plan(self._api.now(), (*notes, *cleared.notes))
 
     def render(
         self, workload: AnyWorkload, *, fleet: Fleet | None = None

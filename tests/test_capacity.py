@@ -374,6 +374,8 @@ def test_wanting_nothing_keeps_only_the_count():
         (cluster_autoscaler, "max total nodes in cluster reached", "limit"),
         (cluster_autoscaler, "", "mismatch"),
         (karpenter, 'all available instance types exceed limits for nodepool "a"', "limit"),
+        (karpenter, "and the required offering met the scheduling requirements", "mismatch"),
+        (karpenter, "and the required offering had the required resources", "mismatch"),
         (karpenter, "did not tolerate taint; no instance type has the required offering", "stock"),
         (karpenter, 'label "nvidia.com/gpu.clique" does not have known values', "mismatch"),
     ],

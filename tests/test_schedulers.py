@@ -6,6 +6,8 @@ import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
+from launcher.integrations.dynamo.kinds import DYNAMO_BETA
+from launcher.integrations.grove.kinds import POD_CLIQUE_SET
 from launcher.integrations.jobset.kinds import JOB_SET
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_QUEUE, KAI_QUEUE_LABEL, KAI_TOPOLOGY
 from launcher.integrations.kueue.kinds import KUEUE
@@ -33,7 +35,8 @@ def surveyed(workload, *objects, served=(), hidden=()):
     served = {*survey.served, *served, *map(Kind.of, objects), *hidden}
     readable = {k: [obj for obj in objects if Kind.of(obj) == k] for k in served - {*hidden}}
     snapshot = replace(survey.snapshot, objects=readable)
-    return replace(survey, snapshot=snapshot, served=served, offline=False)
+    facts = {"network-topology-aware": "on"}
+    return replace(survey, snapshot=snapshot, served=served, offline=False, facts=facts)
 
 
 def choose(workload, *objects, **options):
@@ -238,3 +241,22 @@ def test_a_roles_priority_class_reaches_volcanos_group():
     workload = service(scheduler="volcano", decode=Role(nodes=2, priority_class="high"))
     base, *_ = (o for o in Launcher().render(workload, fleet=Fleet()) if o["kind"] == "PodGroup")
     assert base["spec"]["priorityClassName"] == "high"
+
+
+def on_dynamo(**fields):
+    roles = {"prefill": None, "decode": Role(gpus=8, **fields)}
+    return service(runtime="dynamo", engine="vllm", model="m", scheduler="default", **roles)
+
+
+@pytest.mark.parametrize(("queue", "warned"), [("team", True), ("dynamo", False)])
+def test_dynamo_needs_its_kai_queue_whichever_scheduler_is_chosen(queue, warned):
+    choices = choose(on_dynamo(), KAI_QUEUE.new(queue), served=(DYNAMO_BETA, POD_CLIQUE_SET))
+    assert any("KAI has no queue named dynamo" in note for note in choices.notes) == warned
+
+
+def test_dynamo_leaves_the_side_channel_to_the_user_only_on_ray():
+    own, served = {"VLLM_NIXL_SIDE_CHANNEL_HOST": "h"}, (DYNAMO_BETA, POD_CLIQUE_SET)
+    assert "is there twice" in refusal(on_dynamo(env=own), served=served).cause
+    ray = {"nvidia.com/vllm-distributed-executor-backend": "Ray"}
+    manifests = Launcher().render(on_dynamo(env=own, annotations=ray), fleet=Fleet())
+    assert "{'name': 'VLLM_NIXL_SIDE_CHANNEL_HOST', 'value': 'h'}" in str(manifests)

@@ -486,3 +486,28 @@ def test_a_base_replica_that_has_room_does_not_wait_for_anothers_nodes(
         wait_until(lambda: prefill_racks() == {"b"})
         autoscaler()
         assert scaling.result().phase == Phase.RUNNING
+
+
+def test_a_stock_out_is_no_mismatch_though_only_another_pool_objects(
+    sandbox, api, namespace, launcher, progress
+):
+    wanted = {"pool": "big"}
+    pools = Pool(labels=wanted, stock_outs=1), Pool(name="small", labels={"pool": "small"})
+    sandbox.add_autoscaler(KARPENTER, *pools, backoff=2, quiet=0.3)
+    launcher.submit(job(node_selector=wanted, retries=10), on_event=progress, timeout=100)
+    assert "out-of-stock" in progress and "autoscaler-mismatch" not in progress
+
+
+def test_a_job_over_two_node_groups_sends_no_atomic_request(sandbox, launcher, progress):
+    pools = [Pool(name=name, max_nodes=18) for name in ("east", "west")]
+    sandbox.add_autoscaler(CA, *pools, quiet=0.3, **SERVED)
+    launcher.submit(job(20, segment=2, retries=0), on_event=progress, timeout=100)
+    assert "capacity-not-found" not in progress
+
+
+def test_a_priority_that_buys_no_nodes_is_named(api, namespace, launcher, autoscaler, progress):
+    autoscaler()
+    api.apply(kinds.PRIORITY_CLASS.new("scavenger", value=-11))
+    workload = job(priority_class="scavenger", timing={"capacity_wait": 1})
+    assert any("priority -11" in note for note in launcher.preflight(workload).notes)
+    assert "priority -11" in gives_up(launcher, api, namespace, workload, progress).cause

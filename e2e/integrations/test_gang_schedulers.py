@@ -1,5 +1,6 @@
 """Launches through gang schedulers: queueing, eviction and growth, beyond the contract."""
 
+import copy
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from e2e import support
-from e2e.standins import volcano
+from e2e.standins import kai, volcano
 from e2e.standins.coscheduling import Coscheduling
 from e2e.standins.jobset import JobSet
 from e2e.standins.kai import Kai
@@ -271,3 +272,52 @@ def test_the_scheduler_picks_each_replicas_rack(sandbox, stacks, api, namespace,
     assert not any(labels.CLIQUE in pod["spec"].get("nodeSelector", ()) for pod in pods)
     assert len({(labels_of(pod)[labels.ROLE], rack_of(api, pod)) for pod in pods}) == 2
     assert {r.rack for gang in run.status().gangs for r in gang.replicas} == {"a", "b"}
+
+
+def test_volcano_as_shipped_is_not_trusted_with_racks(sandbox, stacks, api, namespace, launcher):
+    stacks.use(scheduler := Volcano(plugin=False))
+    sandbox.add_rack("a", 1)
+    sandbox.add_rack("b", 3)
+    run = launcher.submit(job(nodes=3, **scheduler.prepare(namespace)), **QUIET)
+    assert {rack_of(api, pod) for pod in ready_pods(api, namespace)} == {"b"}
+    assert any("network-topology-aware" in note for note in run.status().notes)
+
+
+def test_kai_0_15_is_told_the_size_of_a_job_set(sandbox, stacks, api, namespace, launcher):
+    stacks.use(JobSet(), scheduler := Kai(minor=15))
+    sandbox.add_rack("a", 4)
+    launcher.submit(job(nodes=4, segment=2, **scheduler.prepare(namespace)), **QUIET)
+    assert [group["spec"]["minMember"] for group in api.list(kai.POD_GROUP, namespace)] == [4]
+
+
+def test_kai_0_12_is_named_when_it_places_part_of_a_job(sandbox, stacks, namespace, attached):
+    stacks.use(JobSet(), scheduler := Kai(minor=12))
+    sandbox.add_rack("a", 2)
+    sandbox.fill_rack("a", 1)
+    started, events = attached(job(**scheduler.prepare(namespace)))
+    assert "0.13" in told(events, "gang-ignored").fix
+    sandbox.free_rack("a")
+    assert started.result().status().phase == Phase.RUNNING
+
+
+def test_kueues_limit_of_pod_sets_is_the_one_that_it_serves(sandbox, stacks, namespace, launcher):
+    class Older(Kueue):
+        def crds(self):
+            crds = copy.deepcopy(super().crds())
+            (crd,) = (crd for crd in crds if crd["spec"]["names"]["kind"] == "Workload")
+            for version in crd["spec"]["versions"]:
+                spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+                spec["properties"]["podSets"]["maxItems"] = 8
+            return crds
+
+    def refusal():
+        try:
+            launcher.plan(job(nodes=9, segment=1, **fields))
+        except Refused as refused:
+            return str(refused)
+
+    stacks.use(JobSet(), scheduler := Older())
+    sandbox.add_rack("a", 9)
+    fields = scheduler.prepare(namespace, gpus=64) | {"runtime": "jobset"}
+    # The schema is published a moment after the kind is served.
+    assert "needs 9 Kueue pod sets, and a Workload holds 8" in wait_until(refusal)

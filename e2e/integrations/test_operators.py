@@ -143,9 +143,12 @@ class TestLws(EveryRuntime):
         assert "LeaderCreated" in cause("lws/model", "start-order", later=60).fix
         assert len(api.list(kinds.POD, namespace)) == 1
 
+    @pytest.mark.parametrize("reason", ["RecreateGroup", "RecreateGroupOnPodRestart"])
     def test_a_crash_is_not_hidden_by_recreating_the_group(
-        self, installed, sandbox, api, namespace, launcher
+        self, stacks, sandbox, api, namespace, launcher, reason
     ):
+        stacks.use(Lws(reason))
+        contract.add_racks(sandbox)
         sandbox.configure(ready=math.inf, namespace=namespace)
         sandbox.crash(times=None, after=0.2, labels={LWS_WORKER_INDEX: "1"})
         decode = Role(nodes=2, readiness_probe=contract.ALIVE)
@@ -197,6 +200,12 @@ class TestGrove(EveryRuntime):
     def barrier_rack(self, sandbox):
         sandbox.set_driver("barrier")
         sandbox.add_rack("a", 18)
+
+    def test_the_default_scheduler_is_not_left_to_groves_default(self, stacks, sandbox, launcher):
+        stacks.use(Grove(default_scheduler="kai-scheduler"))
+        contract.add_racks(sandbox)
+        run = launcher.submit(contract.service(runtime="grove", scheduler="default"), **QUIET)
+        assert run.status().phase == Phase.RUNNING
 
     def test_a_grove_that_lifts_on_scheduled_has_no_cycle(
         self, barrier_rack, stacks, api, namespace
@@ -305,6 +314,14 @@ class TestDynamo(EveryRuntime):
             api.create(launcher.render(workload)[-1], dry_run=True)
         named = workload.model_copy(update={"annotations": {"dynamo-runtime-version": "1.3.1"}})
         api.create(launcher.render(named)[-1], dry_run=True)
+
+    def test_vllm_on_several_nodes_gets_pods(self, installed, api, namespace, launcher):
+        sizes = {"prefill": Role(gpus=4), "decode": Role(gpus=8)}
+        launcher.submit(r1(runtime="dynamo", engine="vllm", **sizes), **QUIET)
+        for role in sizes:
+            for pod in ready_pods(api, namespace, f"{labels.ROLE}={role}"):
+                names = [entry["name"] for entry in main_container(pod)["env"]]
+                assert names.count("VLLM_NIXL_SIDE_CHANNEL_HOST") == 1
 
     def test_a_failed_deployment(self, installed, stacks, api, namespace, cause):
         stacks.stop()
@@ -418,6 +435,33 @@ class TestJobSet(EveryTrainingRuntime):
         wait_until(lambda: run.status().phase == Phase.FAILED)
         assert run.status().findings[0].code in ("job-interrupted", "evicted")
 
+    def test_control_alone_it_spends_no_restart_on_a_silent_node(
+        self, installed, sandbox, api, namespace, launcher
+    ):
+        """The rank that has lost its peer exits, which a JobSet takes for the job's own error."""
+        launcher.submit(job := contract.job(restarts=2), **QUIET)
+        lost, peer, *_ = contract.all_ready(api, namespace, job)["trainer", "0"]
+        sandbox.lose_node(lost["spec"]["nodeName"])
+        sandbox.crash(name_of(peer))
+        failed = "FailureTarget"
+        wait_until(lambda: any(holds(each, failed) for each in api.list(kinds.JOB, namespace)))
+        sandbox.remove_nodes([lost["spec"]["nodeName"]])
+        [ended] = wait_until(
+            lambda: [j for j in api.list(JOB_SET, namespace) if holds(j, "Failed")]
+        )
+        assert ended["status"]["restarts"] == 0
+
+    def test_attached_it_restarts_after_a_silent_node(
+        self, installed, sandbox, api, namespace, launcher
+    ):
+        sandbox.add_rack("c", 3)
+        job = contract.job(restarts=1, timing=Timing(gang_grace=2, retry_pause=0.1))
+        contract.stay_attached(launcher, job)
+        before = contract.all_ready(api, namespace, job)
+        sandbox.lose_node(before["trainer", "0"][0]["spec"]["nodeName"])
+        uids = {contract.uid_of(pod) for pods in before.values() for pod in pods}
+        assert contract.all_ready(api, namespace, job, without=uids).keys() == before.keys()
+
     def test_the_time_limit_is_named(self, installed, launcher):
         with pytest.raises(RunFailed) as failure:
             launcher.submit(contract.job(time_limit=1), until=Phase.SUCCEEDED, **QUIET)
@@ -452,6 +496,12 @@ class TestJobSet(EveryTrainingRuntime):
 
 class TestTrainJob(EveryTrainingRuntime):
     runtime = "trainjob"
+
+    def test_a_webhook_that_has_not_seen_the_runtime_yet(self, stacks, sandbox, launcher):
+        stacks.use(trainer := Trainer(stale_reads=2), JobSet())
+        contract.add_racks(sandbox)
+        run = launcher.submit(contract.job(runtime="trainjob"), **QUIET)
+        assert (run.status().phase, trainer.stale_reads) == (Phase.RUNNING, 0)
 
     def test_a_refused_job_set_and_then_a_passed_deadline(self, stacks, api, namespace, cause):
         stacks.use(Trainer(), JobSet())

@@ -177,6 +177,11 @@ def _pod_spec(dgd, component, *, is_worker):
         *main.get("env", ()),
     ]
     main["env"] = [entry for _, entry in sorted({e["name"]: e for e in env}.items())]
+    backend = annotations_of(component["podTemplate"]).get(N + "vllm-distributed-executor-backend")
+    is_vllm = dgd["spec"].get("backendFramework") == "vllm"
+    if is_vllm and _nodes(component) > 1 and str(backend).lower() != "ray":
+        address = {"fieldRef": {"fieldPath": "status.podIP"}}  # whether or not it is there already
+        main["env"].append({"name": "VLLM_NIXL_SIDE_CHANNEL_HOST", "valueFrom": address})
     if is_worker:
         main = {key: value for key, value in main.items() if key not in PROBES}
     is_sglang = dgd["spec"].get("backendFramework") == "sglang" and "python" in main["command"][0]

@@ -28,6 +28,8 @@ class Grove(StandIn):
     """The faults of early releases, together: scaled gangs wait until the base gang is Ready,
     names go unchecked, gates stay on above 57 characters, and pods have no index label."""
     loses_base_gangs: bool = False
+    default_scheduler: str = "default-scheduler"
+    """Its `defaultProfileName`, for the cliques that name none."""
 
     watches = (POD_CLIQUE_SET, SCALING_GROUP, POD_CLIQUE, POD_GANG, SERVICE, SERVICE_ACCOUNT, POD)
 
@@ -45,6 +47,7 @@ class Grove(StandIn):
         require(cliques, "at least one PodClique must be defined")
         for clique in cliques:
             clique["spec"].setdefault("minAvailable", clique["spec"]["replicas"])
+            clique["spec"]["podSpec"].setdefault("schedulerName", self.default_scheduler)
             _admit_pod_spec(clique["spec"]["podSpec"])
         specs, names = [c["spec"] for c in cliques], [c["name"] for c in cliques]
         grouped = [name for group in groups for name in group["cliqueNames"]]
@@ -58,7 +61,7 @@ class Grove(StandIn):
             require(0 < part["minAvailable"] <= part["replicas"], "minAvailable is out of range")
         for part in (template, *cliques, *groups):
             require("topologyConstraint" not in part, "topology aware scheduling is disabled")
-        schedulers = {spec["podSpec"].get("schedulerName", "default-scheduler") for spec in specs}
+        schedulers = {spec["podSpec"]["schedulerName"] for spec in specs}
         require(len(schedulers) == 1, "the schedulerName for all pods have to be the same")
         require(schedulers <= {"default-scheduler", "kai-scheduler"}, "scheduler is not enabled")
         if "kai-scheduler" in schedulers:

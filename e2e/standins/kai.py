@@ -28,8 +28,9 @@ class Kai(Binder):
     crd_files = ("kai/*_podgroups.yaml", "kai/*_queues.yaml", "kai/*_topologies.yaml")
     watches = (*Binder.watches, POD_GROUP, QUEUE, TOPOLOGY)
 
-    def __init__(self, *, stale_seconds: float = 60) -> None:
-        self._stale_seconds = stale_seconds
+    def __init__(self, *, stale_seconds: float = 60, minor: int = 13) -> None:
+        """`minor` is the release whose grouping of a JobSet is played: 12, 13 or 15."""
+        self._stale_seconds, self._minor = stale_seconds, minor
         self._stale_since: dict[str, float] = {}
 
     def prepare(self, namespace: str, gpus: int = -1, quota: int = -1) -> dict:
@@ -76,11 +77,15 @@ class Kai(Binder):
                 text = f"found {top['kind']} <{name_of(top)} in namespace {namespace_of(top)}>"
                 self.event(pod, "PodGrouperWarning", f"{text} with multiple owners", "Warning")
                 return
+            if owners[0]["kind"] == "JobSet" and self._minor < 13:
+                break  # it has no right to read one
             top = self.api.get(Kind.of(owners[0]), owners[0]["name"], namespace_of(pod))
         source, least = top, 1
         if top and top["kind"] in ("PodCliqueSet", "DynamoGraphDeployment"):
             source = self.api.get(_POD_GANG, labels_of(pod)["grove.io/podgang"], namespace_of(pod))
             least = sum(g["minReplicas"] for g in dig(source, "spec", "podgroups", default=()))
+        elif top and top["kind"] == "JobSet" and self._minor == 15:
+            least = int(annotations_of(top).get("kai.scheduler/batch-min-member", 1))
         elif top and top["kind"] == "JobSet":
             jobs = top["spec"]["replicatedJobs"]
             least = sum(j["replicas"] * j["template"]["spec"].get("parallelism", 1) for j in jobs)

@@ -30,6 +30,10 @@ class Lws(StandIn):
     crd_files = ("lws/leaderworkerset*.yaml",)
     watches = (LWS, STATEFUL_SET, SERVICE, POD)
 
+    def __init__(self, recreation="RecreateGroup"):
+        """Up to v0.8.0 that event's reason is `RecreateGroupOnPodRestart`."""
+        self._recreation = recreation
+
     def hooks(self):
         return [
             Hook("vleaderworkerset.kb.io", LWS, _admit_set, ("CREATE", "UPDATE")),
@@ -81,7 +85,7 @@ class Lws(StandIn):
                 f"Worker pod {name_of(failed)} failed, deleted leader pod {name_of(leader)} "
                 f"to recreate group {own[L + 'group-index']}"
             )
-            self.event(lws, "RecreateGroup", message, occasion=leader["metadata"]["uid"])
+            self.event(lws, self._recreation, message, occasion=leader["metadata"]["uid"])
             return False
         if group["size"] > 1 and not workers and own[REVISION] == _revision(lws):
             self._create_workers(lws, leader)

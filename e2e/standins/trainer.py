@@ -18,8 +18,9 @@ class Trainer(StandIn):
     crd_files = ("trainer/*_train*.yaml",)
     watches = (TRAIN_JOB, JOB_SET)
 
-    def __init__(self):
-        self._snapshots = {}
+    def __init__(self, *, stale_reads=0):
+        """The webhook reads runtimes from an informer, which misses one `stale_reads` times."""
+        self._snapshots, self.stale_reads = {}, stale_reads
 
     def hooks(self):
         return [
@@ -37,7 +38,9 @@ class Trainer(StandIn):
 
     def _admit_job(self, job, _old):
         message = "specified trainingRuntime must be created before the TrainJob is created"
-        require(self._runtime(job), f"spec.runtimeRef: Invalid value: {message}")
+        if seen := self._runtime(job):
+            seen, self.stale_reads = not self.stale_reads, max(self.stale_reads - 1, 0)
+        require(seen, f"spec.runtimeRef: Invalid value: {message}")
 
     def sync(self):
         self.each(self.live(TRAIN_JOB), self._reconcile)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+import yaml
+
 from e2e.standins.base import conditions_of, namespace_of, with_condition
 from e2e.standins.placing import Binder, Room, by_age, is_active, is_pending, total_requests
 from e2e.standins.webhooks import Hook, require
@@ -21,13 +23,17 @@ GROUP = "scheduling.k8s.io/group-name"
 
 
 class Volcano(Binder):
-    """`old_webhook` is the pod webhook of v1.4. Without `dra` it binds as v1.12 to v1.14 do."""
+    """`old_webhook` is the pod webhook of v1.4. Without `dra` it binds as v1.12 to v1.14 do.
+
+    Without `plugin`, as shipped, it ignores a group's network topology though HyperNodes exist.
+    """
 
     scheduler_name = "volcano"
     crd_files = ("volcano/*.yaml",)
     watches = (*Binder.watches, POD_GROUP, QUEUE, HYPER_NODE)
 
-    def __init__(self, *, old_webhook=False, dra=True, topology=True) -> None:
+    def __init__(self, *, old_webhook=False, dra=True, topology=True, plugin=True) -> None:
+        self._plugin = plugin
         self._old_webhook, self.allocates_claims, self._topology = old_webhook, dra, topology
 
     def hooks(self) -> list[Hook]:
@@ -42,6 +48,11 @@ class Volcano(Binder):
             self.api.apply(QUEUE.new(name, spec={"weight": 1, **spec}))
             opened = {"status": {"state": "Open"}}
             self.api.patch(QUEUE, name, None, opened, subresource="status")
+        plugins = ["gang", "predicates", *["network-topology-aware"] * self._plugin]
+        config = yaml.dump({"tiers": [{"plugins": [{"name": name} for name in plugins]}]})
+        self.api.apply(kinds.NAMESPACE.new("volcano-system"))
+        where = "volcano-scheduler-configmap", "volcano-system"
+        self.api.apply(kinds.CONFIG_MAP.new(*where, data={"volcano-scheduler.conf": config}))
         self._discover_racks(self.api.list(kinds.NODE), self.api.list(HYPER_NODE))
         return {"queue": "team"}
 
@@ -179,7 +190,8 @@ class Volcano(Binder):
                 None,
             )
             held = {node_of(pod) for pod in part if is_active(pod)}
-            domains = [domain for domain in room.domains(level) if held <= set(domain)]
+            domains = room.domains(level if self._plugin else None)
+            domains = [domain for domain in domains if held <= set(domain)]
             waiting = [pod for pod in part if not node_of(pod)]
             nodes = room.take_many([pod["spec"] for pod in waiting], domains)
             placed |= {name_of(p): node for p, node in zip(waiting, nodes, strict=True) if node}

@@ -9,7 +9,7 @@ from typing import Literal
 
 from launcher.diagnose.node_fit import TEMPORARY, node_fits
 from launcher.diagnose.phrases import event_evidence, quote
-from launcher.diagnose.view import last_seen, scheduler_message
+from launcher.diagnose.view import last_seen, owner_of, scheduler_message
 from launcher.findings import Finding
 from launcher.kube import labels
 from launcher.kube.kinds import Obj
@@ -35,6 +35,8 @@ class Answer:
     reason: str
     """The autoscaler's own words."""
     event: Obj
+    omits_sold_out: bool = False
+    """It speaks only of the machines on offer, so one that would do may be sold out."""
 
     @property
     def order(self) -> tuple[float, int]:
@@ -52,16 +54,33 @@ def is_unplaced(pod: Obj) -> bool:
 
 
 def answers(
-    pods: Iterable[Obj], events: Iterable[Obj], *readers: Reader
+    pods: Iterable[Obj], events: Iterable[Obj], *readers: Reader, sold_out: bool = False
 ) -> dict[str, list[Answer]]:
-    """What each pod that has had an answer was told, oldest first."""
+    """What each pod that has had an answer was told, oldest first.
+
+    A kind of node that was promised to a pod exists, and so it does for the pod's siblings. If it
+    is no longer on offer, it is sold out. `sold_out` says that earlier pods have shown this.
+    """
     by_uid = {pod["metadata"].get("uid"): pod for pod in pods}
     told: dict[str, list[Answer]] = defaultdict(list)
     for event in events:
         about = event.get("involvedObject") or {}
         if about.get("kind") == "Pod" and (pod := by_uid.get(about.get("uid"))):
             told[name_of(pod)] += filter(None, (read(pod, event) for read in readers))
-    return {name: sorted(said, key=lambda a: a.order) for name, said in told.items() if said}
+    owners = {name_of(pod): owner_of(pod) for pod in by_uid.values()}
+    promised = {owners[n] for n, said in told.items() if any(a.meaning == "coming" for a in said)}
+
+    def settled(name: str, answer: Answer) -> Answer:
+        if answer.omits_sold_out and (sold_out or owners[name] in promised):
+            reason = "the kind that it promised before has gone from its offer"
+            return replace(answer, meaning="out-of-stock", reason=reason)
+        return answer
+
+    return {
+        name: sorted((settled(name, answer) for answer in said), key=lambda a: a.order)
+        for name, said in told.items()
+        if said
+    }
 
 
 def findings_from(read: Reader, snapshot: Snapshot) -> Iterator[Finding]:

@@ -42,6 +42,9 @@ def discover(
         found = if_allowed(lambda: api.request("GET", path_of(kind, namespace, name), query=query))
         return None if found is None else [found] if name else found.get("items") or []
 
+    def get(path: str) -> Obj | None:
+        return if_allowed(lambda: api.request("GET", path))
+
     def list_all(kind: Kind) -> list[Obj] | None:
         return if_allowed(lambda: api.list(kind, namespace if served[kind] else None))
 
@@ -52,6 +55,7 @@ def discover(
         has_driver = kinds.COMPUTE_DOMAIN in served
         driver = pool.submit(dra_driver.driver, read, dry_run, namespace) if has_driver else None
         listed = {kind: pool.submit(list_all, kind) for kind in reads}
+        facts = [pool.submit(component.detect, get) for component in installed]
         needed = {k for c in installed for k in c.creates(Choices()) if k in served}
         rights = {kind: pool.submit(api.may, "create", kind, namespace) for kind in needed}
         dra_nodes = pool.submit(dra_driver.nodes_with_gpus, read)
@@ -71,6 +75,7 @@ def discover(
             driver=driver.result() if driver else None,
             autoscalers=tuple(name for name, running in autoscalers.items() if running),
             pod_options=pod_options(api, namespace, workload) if workload else {},
+            facts={key: value for each in facts for key, value in each.result().items()},
             dra_nodes=dra_nodes.result(),
             forbidden=[kind for kind, allowed in rights.items() if not allowed.result()],
             may_discover=bool(engine)

@@ -13,6 +13,7 @@ from launcher.cluster.failures import ApiError
 from launcher.driver.preflight import admission_refused, name_taken, over_quota
 from launcher.errors import Refused
 from launcher.findings import Finding
+from launcher.integrations import RUNTIMES
 from launcher.kube import kinds
 from launcher.kube.kinds import Kind
 from launcher.kube.objects import merge, name_of, ref_of
@@ -24,6 +25,8 @@ _ECHO_SECONDS = 10.0
 """How long a write that succeeded is given to show up in a watch before it is sent again."""
 _CLASH_SECONDS = 0.5
 """How soon a write that met another's is tried again, if it is still wanted."""
+_STALE_SECONDS = 30.0
+"""How long a webhook's cache is given to catch up with an object that was just made."""
 
 _Key = tuple[str, str, str, str]
 
@@ -35,6 +38,7 @@ class Executor:
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="launcher")
         self._sent: dict[_Key, Future[float]] = {}
         self._over_quota: dict[_Key, Finding] = {}
+        self._first_denied: dict[_Key, float] = {}
 
     def new(self, actions: Iterable[Action]) -> dict[_Key, Action]:
         """Those of the actions that are not under way. Raises what an earlier one met."""
@@ -104,6 +108,10 @@ class Executor:
             return
         elif error.status == 404:
             return  # it waits for another object, such as a binding for its Role
+        elif any(text in str(error) for each in RUNTIMES.values() for text in each.stale_denials):
+            now = time.monotonic()
+            if now < self._first_denied.setdefault(_key(action), now) + _STALE_SECONDS:
+                return
         raise Refused(findings=[admission_refused(ref_of(obj), error)])
 
 

@@ -24,6 +24,7 @@ from launcher.kube.objects import (
     name_of,
     ref_of,
 )
+from launcher.reconcile.capacity.reasons import expendable
 from launcher.reconcile.changes import next_attempt
 from launcher.render import names, objects
 from launcher.render.stack import Ranks
@@ -39,8 +40,8 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 class Cleared:
     priority: int
     """What admission makes of the base gang's priority class."""
-    skipped: tuple[str, ...]
-    """A sentence about the checks that rights forbid, if any do."""
+    notes: tuple[str, ...]
+    """Such as on the checks that rights forbid."""
 
 
 def preflight(api: Api, assigned: RunState, replaced: RunState | None = None) -> Cleared:
@@ -70,7 +71,9 @@ def preflight(api: Api, assigned: RunState, replaced: RunState | None = None) ->
         raise Refused(findings=findings.values())
     skipped = [result for result in results if isinstance(result, str)]
     note = f"Skipped for lack of rights: the check of {some(skipped, 6)}."
-    return Cleared(max(priorities, default=0), (note,) if skipped else ())
+    priority = max(priorities, default=0)
+    notes = (note if skipped else None, expendable(state, priority))
+    return Cleared(priority, tuple(filter(None, notes)))
 
 
 def _checks(

@@ -75,7 +75,7 @@ def _checked(
     state, preview = prepare(workload, store.name, cluster)
     notes = check_model(state, cluster) if model else ()
     cleared, now = preflight(api, preview.state, old), api.now()
-    choices = replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.skipped))
+    choices = replace(state.choices, notes=(*state.choices.notes, *notes, *cleared.notes))
     return replace(
         state,
         revision=compile_workload(as_stored(workload), choices, secrets.token_hex(4)),

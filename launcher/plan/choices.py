@@ -8,7 +8,7 @@ from typing import Literal
 Placer = Literal["launcher", "scheduler", "affinity"]
 DomainMode = Literal["barrier", "elastic"]
 
-RENDERING = 2
+RENDERING = 3
 """The rendering that new runs get. Raise it when a released workload would render differently."""
 
 

@@ -43,5 +43,7 @@ class ClusterInfo:
     """It describes a fleet, not a cluster: any stack that the workload names is taken as there."""
     pod_options: dict[str, str] = field(default_factory=dict)
     """What the namespace lets the workload's pods have, as options for its choices."""
+    facts: dict[str, str] = field(default_factory=dict)
+    """What the installed components `detect`."""
     dra_nodes: Collection[str] = ()
     """The nodes that publish GPUs in ResourceSlices."""

@@ -83,6 +83,10 @@ class Component(ABC):
     def installed(self, cluster: ClusterInfo) -> bool:
         return self.is_served(cluster.served)
 
+    def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
+        """How it is set up, for `ClusterInfo.facts`. `get` reads an API path, if it can."""
+        return {}
+
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         """Check that the workload can run this way. Its choices hold all that is settled so far."""
         return Setup()
@@ -109,6 +113,10 @@ class Runtime(Component):
     launches_mpi = False
     brings_discovery = False
     """Its operator sets up an engine's discovery."""
+    picks_scheduler = False
+    """Its operator may give pods that name no scheduler to another than the default."""
+    stale_denials: tuple[str, ...] = ()
+    """What its webhook says of a valid object while its cache lacks the one made just before."""
     gates = False
     """Pods are created behind launcher's gate. If not, they are created at release."""
     one_object = False
@@ -216,6 +224,10 @@ class Provisioner(Component):
     def status(
         self, state: RunState, request: CapacityRequest, snapshot: Snapshot, now: float
     ) -> ProvisionStatus: ...
+
+    def can_ask_for(self, state: RunState, pods: Mapping[str, int]) -> bool:
+        """Whether it can get nodes for these pods, by role. If not, `auto` takes the fallback."""
+        return True
 
     def renewal(self, request: CapacityRequest, live: Obj) -> Obj | None:
         """The merge patch that makes a live object last until `request.deadline`, if needed."""

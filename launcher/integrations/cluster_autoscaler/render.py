@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from launcher.diagnose.phrases import quote
 from launcher.findings import Evidence, Finding
 from launcher.kube import kinds
@@ -9,7 +11,12 @@ from launcher.kube.kinds import Obj
 from launcher.kube.objects import condition, dig, holds, parse_time, ref_of
 from launcher.kube.snapshot import Snapshot
 from launcher.plan.cluster_info import ClusterInfo
-from launcher.render.placeholder import placeholder_template, request_labels, request_name
+from launcher.render.placeholder import (
+    placeholder_template,
+    placement,
+    request_labels,
+    request_name,
+)
 from launcher.render.stack import Provisioner, ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
 
@@ -24,6 +31,14 @@ class ProvisioningRequests(Provisioner):
 
     def installed(self, cluster: ClusterInfo) -> bool:
         return super().installed(cluster) and cluster.autoscalers != ("karpenter",)
+
+    def can_ask_for(self, state: RunState, pods: Mapping[str, int]) -> bool:
+        """One node group must take them all, and a group is often one rack of one kind of node."""
+        roles = [state.roles[name] for name in pods]
+        wants = [(bool(role.gpus), placement(state, role)) for role in roles]
+        gpus = sum(role.gpus * pods[role.name] for role in roles)
+        alike = all(each == wants[0] for each in wants)
+        return alike and gpus <= state.choices.rack_size * state.choices.node_gpus
 
     def objects(self, state: RunState, request: CapacityRequest) -> list[Obj]:
         named = {role: request_name(state, request, role) for role in request.pods}

@@ -14,14 +14,17 @@ from launcher.findings import Finding
 from launcher.integrations.dynamo.kinds import DYNAMO_ALPHA, DYNAMO_BETA
 from launcher.integrations.grove import render as grove
 from launcher.integrations.grove.kinds import GROVE_CLIQUE, GROVE_NAME_LIMIT, POD_CLIQUE_SET
+from launcher.integrations.kai.kinds import KAI_QUEUE
 from launcher.kube.kinds import Kind, Obj
-from launcher.kube.objects import dig, labels_of, merge
+from launcher.kube.objects import annotations_of, dig, labels_of, merge
 from launcher.kube.resources import GPU
 from launcher.plan.choices import Choices
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
 from launcher.plan.roles import RolePlan
 from launcher.render import names, operators
+from launcher.render.queues import by_name
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
 from launcher.state.run import Replica, RunState
@@ -29,6 +32,8 @@ from launcher.state.run import Replica, RunState
 _API = "dynamo.version"
 MAX_COMPONENTS = 25
 _RANK = "LAUNCHER_NODE_RANK"
+_SIDE_CHANNEL = "VLLM_NIXL_SIDE_CHANNEL_HOST"
+_KAI_QUEUE = "dynamo"
 VERSION_ANNOTATION = "dynamo-runtime-version"
 """The annotation by which users give the version of an image whose tag does not."""
 _VERSIONED_IMAGE = re.compile(r":v?\d+\.\d+\.\d+[^:/]*(@.*)?$")
@@ -39,6 +44,7 @@ class Dynamo(Runtime):
     runs = ("Disaggregated",)
     requires = (DYNAMO_BETA, DYNAMO_ALPHA)
     heals = True
+    picks_scheduler = True
     rank_label = None  # the endpoint is the frontend, whose replicas are one pod each
     launches_mpi = True
     brings_discovery = True
@@ -57,6 +63,12 @@ class Dynamo(Runtime):
                 f"The image of {unversioned[0]} has no tag like 1.2.3, which newer Dynamo "
                 "operators refuse unless you set "
                 f'annotations={{"{VERSION_ANNOTATION}": "1.2.3"}}.'
+            )
+        queues = by_name(cluster, KAI_QUEUE)
+        if revision.choices.scheduler != "kai" and queues is not None and _KAI_QUEUE not in queues:
+            notes.append(
+                f"KAI has no queue named {_KAI_QUEUE}. If Dynamo's operator has its KAI "
+                'integration on, it makes no pods without one: then use scheduler="kai".'
             )
         return Setup(
             options={_API: kind.api_version},
@@ -138,12 +150,26 @@ def _refusals(revision: Revision, roles: list[RolePlan], cluster: ClusterInfo) -
                 "`leader_patch` cannot apply.",
                 f"Take it out, or {elsewhere}",
             )
+        template = role.patched(role.template(), leader=True)
+        own_env = [entry["name"] for entry in main_container(template).get("env", ())]
+        if _SIDE_CHANNEL in own_env and _adds_side_channel(revision.policy, template):
+            yield operators.unsupported(
+                f"{role.name} sets {_SIDE_CHANNEL}. Dynamo's operator adds it too, and Grove "
+                "refuses a name that is there twice.",
+                f"Take it out, or {elsewhere}",
+            )
         if _RANK in json.dumps([role.pod_specs, role.settings.files]):
             yield operators.unsupported(
                 f"{role.name} uses {_RANK}, but Dynamo's operator gives a rank only to the "
                 "engine's own flags.",
                 f"Leave the multi-node flags to the operator, or {elsewhere}",
             )
+
+
+def _adds_side_channel(policy: Policy, template: Obj) -> bool:
+    """Whether the operator appends it to a replica of several nodes, without looking for it."""
+    backend = annotations_of(template).get("nvidia.com/vllm-distributed-executor-backend", "mp")
+    return bool(policy.engine and policy.engine.name == "vllm" and backend.lower() != "ray")
 
 
 def _component_name(state: RunState, replica: Replica) -> str:
@@ -166,8 +192,11 @@ def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
     if nodes > 1:
         component["multinode"] = {"nodeCount": nodes}
         # All ranks share this template, so any one value would be wrong for the others.
-        no_rank = {"name": CONTAINER, "env": [{"name": _RANK, "$patch": "delete"}]}
-        template = merge(template, {"spec": {"containers": [no_rank]}})
+        left_out = [_RANK]
+        if view.state.choices.rendering >= 3 and _adds_side_channel(view.state.policy, template):
+            left_out.append(_SIDE_CHANNEL)
+        env = [{"name": name, "$patch": "delete"} for name in left_out]
+        template = merge(template, {"spec": {"containers": [{"name": CONTAINER, "env": env}]}})
     if any(m["mountPath"] == "/dev/shm" for m in main_container(template).get("volumeMounts", ())):
         component["sharedMemorySize"] = "0"  # or the operator puts its own 8Gi there instead
     if version := dig(template, "metadata", "annotations", VERSION_ANNOTATION):

@@ -37,6 +37,7 @@ _MAX_CLIQUES = 144
 class Grove(Runtime):
     name = "grove"
     runs = ("Disaggregated",)
+    picks_scheduler = True
     requires = (POD_CLIQUE_SET,)
     heals = True
     rank_label = operators.FIRST_RANK

@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator
 
 from launcher.diagnose import gangs
 from launcher.diagnose.phrases import event_evidence, quote, refs, who
-from launcher.diagnose.view import SnapshotView, scheduler_message
+from launcher.diagnose.view import SnapshotView, grouped, scheduler_message
 from launcher.findings import Evidence, Finding
 from launcher.integrations.kai.kinds import KAI_GROUP, KAI_GROUP_ANNOTATION, KAI_QUEUE
-from launcher.kube.objects import annotations_of, dig, name_of, ref_of
+from launcher.kube.objects import annotations_of, dig, labels_of, name_of, ref_of
+from launcher.kube.pods import node_of
 from launcher.text import some
 
 KINDS = (KAI_GROUP, KAI_QUEUE)
 
+_JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _GPUS = r"(\d{1,9}(?:\.\d{1,9})?) GPUs"
 _ASKED = re.compile(rf"[Ww]orkload requested {_GPUS}")
 _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
@@ -22,6 +24,7 @@ _ALLOWED = re.compile(rf"(?:Limit|quota) is {_GPUS}")
 
 def findings(view: SnapshotView) -> Iterable[Finding]:
     yield from _ungrouped(view)
+    yield from _one_at_a_time(view)
     mark = ("annotations", KAI_GROUP_ANNOTATION)
     rules = (_bad_queue, gangs.incomplete, _not_placed)
     yield from gangs.findings(view, "KAI", KAI_GROUP, mark, rules)
@@ -59,6 +62,26 @@ def _ungrouped(view: SnapshotView) -> Iterator[Finding]:
             (event_evidence(event),),
             refs(pods),
         )
+
+
+def _one_at_a_time(view: SnapshotView) -> Iterator[Finding]:
+    groups = view.snapshot.all(KAI_GROUP)
+    singles = {name_of(group) for group in groups if dig(group, "spec", "minMember") == 1}
+    pods = [pod for pod in view.live if annotations_of(pod).get(KAI_GROUP_ANNOTATION) in singles]
+    for name, members in grouped(pods, lambda pod: labels_of(pod).get(_JOB_SET_NAME)).items():
+        waiting = [pod for pod in members if not node_of(pod) and scheduler_message(pod)]
+        if waiting and (bound := sum(bool(node_of(pod)) for pod in members)):
+            group = annotations_of(waiting[0])[KAI_GROUP_ANNOTATION]
+            yield Finding(
+                "gang-ignored",
+                f"KAI places the pods of JobSet/{name} one at a time, so {bound} of its "
+                f"{len(members)} hold a node while the rest wait for one.",
+                "KAI makes a gang of a JobSet from v0.13. On v0.15 the JobSet also needs the "
+                "annotation kai.scheduler/batch-min-member, with the number of its pods.",
+                True,
+                (Evidence(f"PodGroup/{group}", "minMember is 1"),),
+                refs(waiting),
+            )
 
 
 def _bad_queue(view: SnapshotView, gang: gangs.Gang) -> Finding | None:

@@ -62,6 +62,10 @@ class Kai(Scheduler):
         policy, choices = view.state.policy, view.state.choices
         queue = choices.options[_QUEUE]
         metadata = {"labels": {KAI_QUEUE_LABEL: queue}}
+        if obj["kind"] == "JobSet" and choices.rendering >= 3:
+            # Without it, v0.15 places a JobSet's pods one at a time.
+            size = {"kai.scheduler/batch-min-member": str(view.state.pod_count(view.members))}
+            obj = merge(obj, {"metadata": {"annotations": size}})
         if obj["kind"] == "DynamoGraphDeployment":
             metadata["annotations"] = {"nvidia.com/kai-scheduler-queue": queue}
         elif choices.placer == "scheduler":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from launcher.diagnose.autoscaling import Answer, Meaning, findings_from
@@ -18,6 +19,8 @@ _ERRORS: tuple[tuple[Meaning, tuple[str, ...]], ...] = (
     ("out-of-stock", ("offering", "filtered out all available instance types")),
     ("limit", ("exceed limits for nodepool", "limits have been exhausted")),
 )
+# These two name an offering to say that it exists.
+_ON_OFFER = re.compile("required offering (had the required resources|met the scheduling)")
 
 
 def read(pod: Obj, event: Obj) -> Answer | None:
@@ -30,10 +33,11 @@ def read(pod: Obj, event: Obj) -> Answer | None:
     if event.get("reason") != "FailedScheduling":
         return None
     error = message.removeprefix("Failed to schedule pod, ")
+    complaints = _ON_OFFER.sub("", error)
     for meaning, phrases in _ERRORS:
-        if any(phrase in error for phrase in phrases):
+        if any(phrase in complaints for phrase in phrases):
             return Answer(NAME, meaning, error, event)
-    return Answer(NAME, "mismatch", error, event)
+    return Answer(NAME, "mismatch", error, event, omits_sold_out=True)
 
 
 def findings(view: SnapshotView) -> Iterable[Finding]:

@@ -27,6 +27,11 @@ class Default(Scheduler):
     name = "default"
     runtimes = ("native", "lws", "grove", "dynamo", "jobset", "trainjob")
 
+    def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
+        spell_out = view.state.choices.rendering >= 3 and view.stack.runtime.picks_scheduler
+        default = {"spec": {"schedulerName": "default-scheduler"}} if spell_out else {}
+        return super().pod_patch(view, replica, ranks) or default
+
 
 class Native(Runtime):
     name = "native"

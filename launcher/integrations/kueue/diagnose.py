@@ -151,8 +151,9 @@ def _without_workload(view: SnapshotView, covered: set[str]) -> Iterator[Finding
                 "scheduler-missing",
                 f"Kueue has made no Workload for {first} in {duration(waited)}"
                 + (f": {quote(event.get('message', ''))}." if event else "."),
-                "Check that all its pods can be created; if so, ask an administrator whether "
-                "Kueue is running with the integration for this kind.",
+                "Check that all its pods can be created, and that it has no more pod sets than a "
+                "Workload holds: 8 up to Kueue v0.17, 10 in v0.18, then 18. If so, ask an "
+                "administrator whether Kueue is running with the integration for this kind.",
                 True,
                 (event_evidence(event) if event else Evidence(first, f"held for queue {queue}"),),
                 refs(each),

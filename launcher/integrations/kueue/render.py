@@ -7,7 +7,7 @@ would admit one by one, so its pods form a pod group instead.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from launcher.errors import Refused
@@ -30,6 +30,8 @@ from launcher.spec.template import main_container
 from launcher.state.run import Replica, RunState
 
 _MAX_POD_SETS = 18
+"""From v0.19, and where the schema cannot be read."""
+_POD_SETS = "kueue.podSets"
 
 _QUEUE = "kueue.queue"
 _VERSION = "kueue.version"
@@ -53,6 +55,16 @@ class Kueue(Scheduler):
         # Only Kueue writes a queue's conditions.
         queues = _read(cluster, "LocalQueue") or {}
         return any(condition(queue, "Active") for queue in queues.values())
+
+    def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
+        # Unlike the CRD, the published schema takes no right to read.
+        for kind in self.requires:
+            schemas = dig(get(f"/openapi/v3/apis/{kind.api_version}"), "components", "schemas")
+            name = f"io.x-k8s.kueue.{kind.api_version.partition('/')[2]}.Workload"
+            fields = dig(schemas, name, "properties", "spec", "properties")
+            if limit := dig(fields, "podSets", "maxItems"):
+                return {_POD_SETS: str(limit)}
+        return {}
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         policy, choices = revision.policy, revision.choices
@@ -90,7 +102,8 @@ class Kueue(Scheduler):
             refusals.append(_cannot_pin(obstacle))
         if one_job and obstacle and choices.placer == "affinity":
             refusals.append(_several_jobs())
-        refusals += _too_many_pod_sets(revision, places=not obstacle)
+        most = int(cluster.facts.get(_POD_SETS, _MAX_POD_SETS))
+        refusals += _too_many_pod_sets(revision, most, places=not obstacle)
         version = next((k for k in self.requires if k in cluster.served), self.requires[0])
         options = {_QUEUE: queue, _VERSION: version.api_version} | _priority(policy, cluster)
         return replace(
@@ -255,7 +268,7 @@ def _several_jobs() -> Finding:
     )
 
 
-def _too_many_pod_sets(revision: Revision, *, places: bool) -> tuple[Finding, ...]:
+def _too_many_pod_sets(revision: Revision, most: int, *, places: bool) -> tuple[Finding, ...]:
     roles, choices, segmented = revision.roles, revision.choices, revision.segmented
     if segmented and choices.runtime == "jobset":
         count, fix = segmented.replicas, 'Set `runtime="native"`, which needs only one.'
@@ -268,9 +281,9 @@ def _too_many_pod_sets(revision: Revision, *, places: bool) -> tuple[Finding, ..
         count, fix = _pinned_pod_sets(roles, choices), 'Split the run, or set nvlink="replica".'
     else:
         count, fix = _pinned_pod_sets(roles, choices), "Lower `min_available`."
-    if count <= _MAX_POD_SETS:
+    if count <= most:
         return ()
-    cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {_MAX_POD_SETS}."
+    cause = f"The base gang needs {count} Kueue pod sets, and a Workload holds {most}."
     return (unsupported(cause, fix),)
 
 

@@ -24,6 +24,7 @@ from launcher.kube.objects import annotations_of, dig, holds, labels_of, name_of
 KINDS = (LWS, kinds.STATEFUL_SET)
 
 _LEADER_SLOW_AFTER = 30.0
+_RECREATED = ("RecreateGroup", "RecreateGroupOnPodRestart")  # the second up to v0.8
 _RECREATIONS = 5
 _RECENT = 900.0
 # Ranks that die together can each set off an event for the same recreation.
@@ -59,7 +60,7 @@ def _shut_out(view: SnapshotView, sets: list[Obj]) -> Iterator[Finding]:
 
 
 def _recreated(view: SnapshotView, lws: Obj, pods: list[Obj]) -> Iterator[Finding]:
-    events = [e for e in view.events(lws, "RecreateGroup") if view.now - last_seen(e) < _RECENT]
+    events = [e for e in view.events(lws, *_RECREATED) if view.now - last_seen(e) < _RECENT]
     for group, own in grouped(events, lambda e: e.get("message", "").rpartition(" ")[2]).items():
         times = sum(map(times_seen, own))
         if times >= _RECREATIONS and last_seen(own[-1]) - min(map(first_seen, own)) >= _ONE_BURST:

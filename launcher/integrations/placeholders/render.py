@@ -73,7 +73,9 @@ class Placeholders(Provisioner):
         pods = [pod for pod in snapshot.pods if _belongs(pod, request) and not is_finished(pod)]
         waiting = {name_of(pod) for pod in pods if is_unplaced(pod)}
         held = sum(bool(node_of(pod)) and GPU in pod_requests(pod["spec"]) for pod in pods)
-        told = answers(pods, snapshot.events, cluster_autoscaler.read, karpenter.read)
+        sold_out = request.why is not None and request.why.code == "out-of-stock"
+        readers = cluster_autoscaler.read, karpenter.read
+        told = answers(pods, snapshot.events, *readers, sold_out=sold_out)
         # An autoscaler repeats its promise for a node that never starts, so only the first counts.
         promised = {
             name: min(times)

@@ -22,6 +22,7 @@ _NODE = "node"
 
 class TrainJob(JobSet):
     name = "trainjob"
+    stale_denials = ("must be created before the TrainJob is created",)
     requires = (TRAIN_JOB,)
     makes = (TRAINING_RUNTIME, TRAIN_JOB)
     watches = (JOB_SET, kinds.JOB)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from launcher.findings import Finding
@@ -27,6 +29,8 @@ from launcher.state.run import Replica
 
 _QUEUE = "volcano.queue"
 _TIER = "volcano.tier"
+_PLUGIN = "network-topology-aware"
+_CONFIG = "/api/v1/namespaces/volcano-system/configmaps/volcano-scheduler-configmap"
 
 
 class Volcano(Scheduler):
@@ -41,6 +45,10 @@ class Volcano(Scheduler):
         # Only Volcano's controller opens a queue.
         return any(map(_is_open, cluster.snapshot.all(VOLCANO_QUEUE)))
 
+    def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
+        config = dig(get(_CONFIG), "data", "volcano-scheduler.conf", default="")
+        return {_PLUGIN: "on"} if re.search(rf"^[^#\n]*name\W+{_PLUGIN}", config, re.M) else {}
+
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         policy, choices = revision.policy, revision.choices
         queues = checks.by_name(cluster, VOLCANO_QUEUE)
@@ -51,6 +59,9 @@ class Volcano(Scheduler):
             obstacle = obstacle or "LeaderWorkerSet may put its pods in a PodGroup of its own"
         if tier is None:
             obstacle = obstacle or f"no HyperNode was seen for {policy.topology_key}"
+        if _PLUGIN not in cluster.facts:
+            # It is off as shipped, and then a group's topology is ignored without a word.
+            obstacle = obstacle or f"its plugin {_PLUGIN} was not seen to be on"
         return replace(
             checks.setup("Volcano", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from launcher.findings import Evidence, Finding
 from launcher.reconcile.capacity.demand import Supply, roles_asked
-from launcher.render.stack import ProvisionStatus
+from launcher.render.stack import IN_SIGHT, ProvisionStatus
 from launcher.state.run import CapacityRequest, RunState
+
+_CUTOFF = -10  # --expendable-pods-priority-cutoff
 
 
 def waiting_for(
@@ -41,7 +43,22 @@ def starting(state: RunState, request: CapacityRequest, supply: Supply) -> Findi
     )
 
 
-def unanswered(request: CapacityRequest, now: float) -> Finding:
+def expendable(state: RunState, priority: int) -> str | None:
+    """A warning. The priority is not raised: an admin may mean such work to buy no nodes."""
+    if priority >= _CUTOFF or state.choices.autoscaler == "none":
+        return None
+    if state.choices.options.get(IN_SIGHT) == "karpenter":
+        return None
+    return (
+        f"The run has priority {priority}, and by default Cluster Autoscaler adds no nodes for "
+        f"pods below {_CUTOFF}."
+    )
+
+
+def unanswered(state: RunState, request: CapacityRequest, now: float) -> Finding:
+    if request.provisioner == "placeholders" and (cause := expendable(state, state.priority)):
+        fix = "Use a higher `priority_class`, or wait for room on the nodes that there are."
+        return Finding("autoscaler-silent", f"No autoscaler answered. {cause}", fix, True)
     return Finding(
         "autoscaler-silent",
         f"No autoscaler answered a request for {sum(request.pods.values())} pods "

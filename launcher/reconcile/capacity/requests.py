@@ -97,6 +97,10 @@ def _begin(
         moved=0.0,
         heard=0.0,
     )
+    provisioner = PROVISIONERS[request.provisioner]
+    is_free = state.revision.workload.autoscaler == "auto" and state.choices.options.get(IN_SIGHT)
+    if provisioner.fallback and is_free and not provisioner.can_ask_for(state, request.pods):
+        request = replace(request, provisioner=provisioner.fallback)
     # Giving nodes back buys no time, or a mute autoscaler would be waited on for ever.
     timing = state.policy.timing
     standing = request.setbacks and request.deadline
@@ -125,7 +129,7 @@ def _follow(
             return _begin(
                 state, replace(request, provisioner=provisioner.fallback), wanted, supply, now
             )
-        return _spend(state, request, reasons.unanswered(request, now), now)
+        return _spend(state, request, reasons.unanswered(state, request, now), now)
     if status.verdict == "retry":
         return _fail(state, request, status.finding, now)
     if sum(request.pods.values()) - status.refused < _least_useful(state, request, wanted):
@@ -138,7 +142,7 @@ def _follow(
         return _fail(state, request, reasons.scattered(state, request, supply), now)
     if now >= request.deadline:
         if not (request.moved or status.finding or starting):
-            return _spend(state, request, reasons.unanswered(request, now), now)
+            return _spend(state, request, reasons.unanswered(state, request, now), now)
         late = starting or (status.finding if status.verdict != "coming" else None)
         return _fail(state, request, late or reasons.late(state, request, status), now)
     # The grace doubles, so that an autoscaler that is slow to answer gets its turn.
@@ -154,7 +158,7 @@ def _follow(
             pods={},
             setbacks=setbacks,
             not_before=now + pause(state, "capacity", setbacks),
-            why=why or reasons.unanswered(request, now),
+            why=why or reasons.unanswered(state, request, now),
         )
     return request
 

@@ -20,6 +20,7 @@ _NOMINATION_BURST = 10
 _NO_CLAIMS = (
     "pod has Dynamic Resource Allocation requirements that are not yet supported by Karpenter"
 )
+_NO_POOLS = "nodepool requirements filtered out all available instance types"
 _STAGES = {"Launched": 0, "Registered": JOINED, "Initialized": SET_UP}
 
 
@@ -53,8 +54,10 @@ class Karpenter(Autoscaler):
         for pod, name in nominated[:_NOMINATION_BURST]:
             target = f"nodeclaim/{name}" if name in self.cloud.starting else f"node/{name}"
             self.tell(pod, "Nominated", f"Pod should schedule on: {target}")
+        # A pool that is sold out is dropped before any pod is tried, so no error names it.
+        on_offer = [pool for pool in self.config.pools if not self.in_backoff(pool)]
         for pod in left:
-            self._refuse(pod, "; ".join(self._error(pool, pod) for pool in self.config.pools))
+            self._refuse(pod, "; ".join(self._error(pool, pod) for pool in on_offer) or _NO_POOLS)
 
     def out_of_stock(self, pool: Pool, machines: Sequence[Machine]) -> None:
         """The pods are told nothing now. The provider hides the offering for a while."""
@@ -115,8 +118,6 @@ class Karpenter(Autoscaler):
         template, spec = self.template(pool), pod["spec"]
         objection = Bin(template).objection(pod)
         if objection is None:
-            if self.in_backoff(pool):
-                return "no instance type has the required offering"
             return f'node limits have been exhausted for nodepool "{pool.name}"'
         if taints := template.untolerated(spec):
             return f"did not tolerate taint (taint={taints[0]})"
