@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from launcher import Disaggregated, Fleet, Launcher, Refused, Role, Training
+from launcher.integrations import SCHEDULERS
 from launcher.integrations.coscheduling.kinds import COSCHEDULING_GROUP, COSCHEDULING_GROUP_LABEL
 from launcher.integrations.dynamo.kinds import DYNAMO_BETA
 from launcher.integrations.grove.kinds import POD_CLIQUE_SET
@@ -260,3 +261,17 @@ def test_dynamo_leaves_the_side_channel_to_the_user_only_on_ray():
     ray = {"nvidia.com/vllm-distributed-executor-backend": "Ray"}
     manifests = Launcher().render(on_dynamo(env=own, annotations=ray), fleet=Fleet())
     assert "{'name': 'VLLM_NIXL_SIDE_CHANNEL_HOST', 'value': 'h'}" in str(manifests)
+
+
+@pytest.mark.parametrize(
+    ("image", "version"),
+    [
+        ("registry.example.com:5000/mirror/kueue:v0.17.1", "0.17.1"),
+        ("kueue:0.20.0-rc.1@sha256:00", "0.20.0-rc.1"),
+        ("registry.example.com/kueue/kueue:main", None),
+        ("registry.example.com/kueue/not-kueue:v1.0.0", None),
+    ],
+)
+def test_a_version_is_read_from_the_controllers_image(image, version):
+    deployment = {"spec": {"template": {"spec": {"containers": [{"image": image}]}}}}
+    assert SCHEDULERS["kueue"].version_in([deployment]) == version

@@ -321,3 +321,23 @@ def test_kueues_limit_of_pod_sets_is_the_one_that_it_serves(sandbox, stacks, nam
     fields = scheduler.prepare(namespace, gpus=64) | {"runtime": "jobset"}
     # The schema is published a moment after the kind is served.
     assert "needs 9 Kueue pod sets, and a Workload holds 8" in wait_until(refusal)
+
+
+def test_a_kai_that_is_known_to_be_too_old_is_refused(sandbox, stacks, api, namespace, launcher):
+    stacks.use(JobSet(), scheduler := Kai(minor=12))
+    sandbox.add_rack("a", 2)
+    app = {"app": "pod-grouper"}
+    pod = {"containers": [{"name": "main", "image": "kai-scheduler/podgrouper:v0.12.23"}]}
+    spec = {"replicas": 0, "selector": {"matchLabels": app}}
+    spec["template"] = {"metadata": {"labels": app}, "spec": pod}
+    grouper = api.create(
+        kinds.DEPLOYMENT.new("pod-grouper", namespace, metadata={"labels": app}, spec=spec)
+    )
+    try:
+        with pytest.raises(Refused, match=r"KAI v0\.12\.23 makes no gang"):
+            launcher.submit(job(**scheduler.prepare(namespace)), **QUIET)
+        notes = launcher.doctor().notes
+    finally:
+        api.delete(grouper)
+    assert "kai is at v0.12.23; launcher is tested with v0.13." in notes
+    assert any(note.startswith("jobset is of unknown version") for note in notes)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from launcher.cluster.api import Api
+from launcher.cluster.failures import if_allowed
 from launcher.diagnose.node_fit import maintenance_of
 from launcher.diagnose.view import grouped
 from launcher.driver.discover import discover
@@ -15,6 +16,7 @@ from launcher.kube import kinds
 from launcher.kube.labels import CLIQUE
 from launcher.placement.fit import NodeInfo, node_infos
 from launcher.plan.cluster_info import ClusterInfo
+from launcher.render.stack import Component
 from launcher.status import Checkup, Rack, Tray
 from launcher.text import count, some
 
@@ -49,6 +51,7 @@ def doctor(api: Api, namespace: str) -> Checkup:
             *_version_notes(version),
             *_namespace_notes(api, namespace),
             *_notes(cluster, infos),
+            *_release_notes(api, [each for each in (*runtimes, *schedulers) if each.image]),
         ),
     )
 
@@ -67,6 +70,16 @@ def _version_notes(version: str) -> Iterator[str]:
             f"launcher needs Kubernetes {_OLDEST[0]}.{_OLDEST[1]} or later, and this is {version}. "
             "It is untested here, and may misjudge ComputeDomain channels and claims."
         )
+
+
+def _release_notes(api: Api, components: list[Component]) -> Iterator[str]:
+    deployments = if_allowed(lambda: api.list(kinds.DEPLOYMENT)) if components else []
+    unread = "you may not list Deployments" if deployments is None else "no image's tag gives it"
+    for component in components:
+        version = component.version_in(deployments or ())
+        seen = f"is at v{version}" if version else f"is of unknown version ({unread})"
+        tested = f"v{component.tested}" if component.tested else "none of its releases"
+        yield f"{component.name} {seen}; launcher is tested with {tested}."
 
 
 def _namespace_notes(api: Api, namespace: str) -> Iterator[str]:

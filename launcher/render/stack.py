@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -69,6 +70,10 @@ class GangView:
 
 class Component(ABC):
     name: str
+    image: str | None = None
+    """The end of its controller's image name, whose tag gives its version."""
+    tested: str | None = None
+    """The release that its schemas and its stand-in are from."""
     requires: tuple[Kind, ...] = ()
     """It is installed if the cluster serves any of these."""
     reads: tuple[Kind, ...] = ()
@@ -82,6 +87,13 @@ class Component(ABC):
 
     def installed(self, cluster: ClusterInfo) -> bool:
         return self.is_served(cluster.served)
+
+    def version_in(self, deployments: Iterable[Obj]) -> str | None:
+        """None if no controller is among them, or its tag is no version."""
+        pattern = re.compile(rf"(?:.*/)?{self.image}:v?(\d{{1,9}}\.\d{{1,9}}[\w.-]*)(?:@.*)?")
+        pods = (deployment["spec"]["template"]["spec"] for deployment in deployments)
+        images = (container.get("image", "") for pod in pods for container in pod["containers"])
+        return next((found[1] for found in map(pattern.fullmatch, images) if found), None)
 
     def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
         """How it is set up, for `ClusterInfo.facts`. `get` reads an API path, if it can."""

@@ -39,7 +39,7 @@ class Checkup(View):
     autoscalers: tuple[str, ...]
     missing_rights: tuple[MissingRight, ...]
     notes: tuple[str, ...]
-    """How the mode was told, and what is amiss with nodes."""
+    """How the mode was told, what is amiss with nodes, and each stack's version."""
 
     def _page(self) -> Page:
         sizes = []

@@ -18,6 +18,8 @@ _CHART_NAME = "scheduler-plugins-scheduler"
 
 class Coscheduling(Scheduler):
     name = "coscheduling"
+    image = "scheduler-plugins/kube-scheduler"
+    tested = "0.34"
     runtimes = ("native",)
     requires = (COSCHEDULING_GROUP,)
     makes = (COSCHEDULING_GROUP,)

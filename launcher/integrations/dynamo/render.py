@@ -41,6 +41,7 @@ _VERSIONED_IMAGE = re.compile(r":v?\d+\.\d+\.\d+[^:/]*(@.*)?$")
 
 class Dynamo(Runtime):
     name = "dynamo"
+    image = "ai-dynamo/kubernetes-operator"
     runs = ("Disaggregated",)
     requires = (DYNAMO_BETA, DYNAMO_ALPHA)
     heals = True

@@ -32,6 +32,8 @@ _FAILURE_RULES = [
 
 class JobSet(Runtime):
     name = "jobset"
+    image = "jobset"
+    tested = "0.12"
     runs = ("Training",)
     requires: tuple[Kind, ...] = (JOB_SET,)
     heals = True

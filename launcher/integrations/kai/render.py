@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from launcher.findings import Finding
@@ -12,15 +14,19 @@ from launcher.plan.cluster_info import ClusterInfo
 from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
 from launcher.render import queues as checks
+from launcher.render.operators import unsupported
 from launcher.render.stack import GangView, Ranks, Scheduler, Setup
 from launcher.state.run import Replica
 
 _QUEUE = "kai.queue"
 _TOPOLOGY = "kai.topology"
+_VERSION = "kai.version"
 
 
 class Kai(Scheduler):
     name = "kai"
+    image = "podgrouper"
+    tested = "0.13"
     runtimes = ("jobset", "grove", "dynamo")
     requires = (KAI_GROUP,)
     reads = (KAI_QUEUE, KAI_TOPOLOGY)
@@ -34,6 +40,11 @@ class Kai(Scheduler):
             return False
         queues = checks.by_name(cluster, KAI_QUEUE) or {}
         return any(queue.get("status") for queue in queues.values())
+
+    def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
+        found = get("/apis/apps/v1/deployments?labelSelector=app%3Dpod-grouper")
+        version = self.version_in(dig(found, "items", default=()))
+        return {_VERSION: version} if version else {}
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:
         policy, choices = revision.policy, revision.choices
@@ -49,7 +60,10 @@ class Kai(Scheduler):
         return replace(
             checks.setup("KAI", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({_TOPOLOGY: topology} if topology and not obstacle else {}),
-            refusals=() if queues is None else _refusals(revision, queue, queues),
+            refusals=(
+                *_too_old(choices.runtime, cluster.facts.get(_VERSION, "")),
+                *(() if queues is None else _refusals(revision, queue, queues)),
+            ),
         )
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
@@ -74,6 +88,13 @@ class Kai(Scheduler):
                 "kai.scheduler/topology-required-placement": policy.topology_key,
             }
         return merge(obj, {"metadata": metadata})
+
+
+def _too_old(runtime: str, version: str) -> tuple[Finding, ...]:
+    if runtime != "jobset" or not re.match(r"0\.([1-9]|1[0-2])\b", version):
+        return ()
+    cause = f"KAI v{version} makes no gang of a JobSet, so part of the job could hold GPUs."
+    return (unsupported(cause, "Have KAI upgraded to v0.13 or later."),)
 
 
 def _needs_one_rack(revision: Revision) -> bool:

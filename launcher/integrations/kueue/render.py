@@ -45,6 +45,8 @@ _READ = ("LocalQueue", "ClusterQueue", "ResourceFlavor", "Topology", "WorkloadPr
 
 class Kueue(Scheduler):
     name = "kueue"
+    image = "kueue"
+    tested = "0.19"
     runtimes = ("native", "jobset")
     requires = kueue_kinds("Workload")
     reads = (*(kind for name in _READ for kind in kueue_kinds(name)), kinds.PRIORITY_CLASS)

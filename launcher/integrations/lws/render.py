@@ -19,6 +19,8 @@ _NAME_LIMIT = 50
 
 class LeaderWorkerSet(Runtime):
     name = "lws"
+    image = "lws"
+    tested = "0.10"
     runs = ("Disaggregated",)
     requires = (LWS,)
     heals = True

@@ -22,6 +22,8 @@ _NODE = "node"
 
 class TrainJob(JobSet):
     name = "trainjob"
+    image = "trainer-controller-manager"
+    tested = "2.3"
     stale_denials = ("must be created before the TrainJob is created",)
     requires = (TRAIN_JOB,)
     makes = (TRAINING_RUNTIME, TRAIN_JOB)

@@ -35,6 +35,8 @@ _CONFIG = "/api/v1/namespaces/volcano-system/configmaps/volcano-scheduler-config
 
 class Volcano(Scheduler):
     name = "volcano"
+    image = "vc-scheduler"
+    tested = "1.15"
     runtimes = ("native", "lws")
     requires = (VOLCANO_GROUP,)
     reads = (VOLCANO_QUEUE, HYPER_NODE)
