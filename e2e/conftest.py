@@ -27,6 +27,7 @@ SWEPT = [
     (Kind(ADMISSION, "ValidatingWebhookConfiguration"), None),
     (Kind(ADMISSION, "MutatingWebhookConfiguration"), None),
     (kinds.CONFIG_MAP, "kube-system"),
+    (kinds.CONFIG_MAP, "volcano-system"),
     (kinds.DEPLOYMENT, "kube-system"),
 ]
 _numbers = itertools.count(1)
@@ -46,7 +47,8 @@ class Session:
     def __init__(self, sandbox):
         self.sandbox, self.api = sandbox, sandbox.api
         self.original = {name_of(obj) for obj in self.outside() + self.api.list(kinds.NAMESPACE)}
-        self.original.add("kube-root-ca.crt")
+        # A stand-in's namespace would still be Terminating when the next test wants it.
+        self.original |= {"kube-root-ca.crt", "volcano-system"}
 
     def outside(self):
         return [obj for found in in_parallel(lambda s: self.api.list(*s), SWEPT) for obj in found]

@@ -275,3 +275,12 @@ def test_dynamo_leaves_the_side_channel_to_the_user_only_on_ray():
 def test_a_version_is_read_from_the_controllers_image(image, version):
     deployment = {"spec": {"template": {"spec": {"containers": [{"image": image}]}}}}
     assert SCHEDULERS["kueue"].version_in([deployment]) == version
+
+
+@pytest.mark.parametrize("own", [None, "kai-scheduler"])
+def test_on_grove_the_default_scheduler_is_named_unless_a_patch_names_another(own):
+    patch = {"pod_patch": {"spec": {"schedulerName": own}}} if own else {}
+    manifests = Launcher().render(service(runtime="grove", **patch), fleet=Fleet())
+    sets = [each for each in manifests if each["kind"] == "PodCliqueSet"]
+    cliques = [clique for each in sets for clique in each["spec"]["template"]["cliques"]]
+    assert {c["spec"]["podSpec"]["schedulerName"] for c in cliques} == {own or "default-scheduler"}

@@ -328,7 +328,7 @@ def test_a_kai_that_is_known_to_be_too_old_is_refused(sandbox, stacks, api, name
     sandbox.add_rack("a", 2)
     app = {"app": "pod-grouper"}
     pod = {"containers": [{"name": "main", "image": "kai-scheduler/podgrouper:v0.12.23"}]}
-    spec = {"replicas": 0, "selector": {"matchLabels": app}}
+    spec = {"replicas": 1, "selector": {"matchLabels": app}}
     spec["template"] = {"metadata": {"labels": app}, "spec": pod}
     grouper = api.create(
         kinds.DEPLOYMENT.new("pod-grouper", namespace, metadata={"labels": app}, spec=spec)

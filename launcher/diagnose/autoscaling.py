@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -54,12 +54,12 @@ def is_unplaced(pod: Obj) -> bool:
 
 
 def answers(
-    pods: Iterable[Obj], events: Iterable[Obj], *readers: Reader, sold_out: bool = False
+    pods: Iterable[Obj], events: Iterable[Obj], *readers: Reader, sold_out: Collection[str] = ()
 ) -> dict[str, list[Answer]]:
     """What each pod that has had an answer was told, oldest first.
 
     A kind of node that was promised to a pod exists, and so it does for the pod's siblings. If it
-    is no longer on offer, it is sold out. `sold_out` says that earlier pods have shown this.
+    is no longer on offer, it is sold out. `sold_out` has the owners known to be so already.
     """
     by_uid = {pod["metadata"].get("uid"): pod for pod in pods}
     told: dict[str, list[Answer]] = defaultdict(list)
@@ -71,8 +71,8 @@ def answers(
     promised = {owners[n] for n, said in told.items() if any(a.meaning == "coming" for a in said)}
 
     def settled(name: str, answer: Answer) -> Answer:
-        if answer.omits_sold_out and (sold_out or owners[name] in promised):
-            reason = "the kind that it promised before has gone from its offer"
+        if answer.omits_sold_out and owners[name] in promised.union(sold_out):
+            reason = f"the kind that it promised is gone, and of the rest: {answer.reason}"
             return replace(answer, meaning="out-of-stock", reason=reason)
         return answer
 
@@ -166,6 +166,8 @@ def _meaning(answer: Answer, these: str) -> Finding:
                 "autoscaler-mismatch",
                 f"{who} knows no kind of node that would take {these}: {reason}.",
                 "Check the node group's template or the NodePool against the pods' GPUs, "
-                "selectors and tolerations. An empty group must declare its GPUs and labels.",
+                "selectors and tolerations. An empty group must declare its GPUs and labels."
+                + " A NodePool that is sold out gets the same answer."
+                * answer.omits_sold_out,
                 False,
             )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 from launcher.cluster.api import Api, path_of
 from launcher.cluster.cache import RunCache
-from launcher.cluster.failures import if_allowed
+from launcher.cluster.failures import ApiError, if_allowed
 from launcher.driver.pod_options import pod_options
 from launcher.integrations import COMPONENTS
 from launcher.integrations.cluster_autoscaler import detect as cluster_autoscaler
@@ -43,7 +44,9 @@ def discover(
         return None if found is None else [found] if name else found.get("items") or []
 
     def get(path: str) -> Obj | None:
-        return if_allowed(lambda: api.request("GET", path))
+        with suppress(ApiError):  # a launch can do without any of these
+            return api.request("GET", path)
+        return None
 
     def list_all(kind: Kind) -> list[Obj] | None:
         return if_allowed(lambda: api.list(kind, namespace if served[kind] else None))

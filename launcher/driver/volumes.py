@@ -24,7 +24,8 @@ def delete_unkept(api: Api, state: RunState, deadline: float) -> None:
     keeps, doomed = state.keeps(), set()
     for claim in _labelled(api, state.namespace, state.key):
         if keeps.get(name_of(claim), True):
-            with ignoring(403):  # so that a later run of this name does not take it for its own
+            # So that a later run of this name does not take it for its own.
+            with ignoring(403, 404):
                 api.patch(kinds.VOLUME_CLAIM, name_of(claim), state.namespace, _UNLABEL)
         else:
             api.delete(claim)

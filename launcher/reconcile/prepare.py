@@ -71,7 +71,9 @@ def _with_provisioner(choices: Choices, provisioner: str, cluster: ClusterInfo) 
     if choices.placer == "affinity":
         note = "No nodes are asked for: without sight of the fleet, launcher cannot tell how many."
         return replace(choices, notes=(*choices.notes, note))
-    note = f"Missing nodes are asked for by {provisioner}."
+    fallback = PROVISIONERS[provisioner].fallback if cluster.autoscalers else None
+    otherwise = f", or by {fallback} where that cannot get them" if fallback else ""
+    note = f"Missing nodes are asked for by {provisioner}{otherwise}."
     return replace(
         choices,
         autoscaler=provisioner,

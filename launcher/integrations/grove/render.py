@@ -37,7 +37,7 @@ _MAX_CLIQUES = 144
 class Grove(Runtime):
     name = "grove"
     image = "grove-operator"
-    tested = "0.1.0-alpha.12"
+    tested = "0.1.0-alpha.12-rc1"
     runs = ("Disaggregated",)
     picks_scheduler = True
     requires = (POD_CLIQUE_SET,)

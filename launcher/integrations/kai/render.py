@@ -43,7 +43,9 @@ class Kai(Scheduler):
 
     def detect(self, get: Callable[[str], Obj | None]) -> dict[str, str]:
         found = get("/apis/apps/v1/deployments?labelSelector=app%3Dpod-grouper")
-        version = self.version_in(dig(found, "items", default=()))
+        running = [each for each in dig(found, "items", default=()) if each["spec"]["replicas"]]
+        # Of several, nothing says which one serves this namespace.
+        version = self.version_in(running) if len(running) == 1 else None
         return {_VERSION: version} if version else {}
 
     def configure(self, revision: Revision, cluster: ClusterInfo) -> Setup:

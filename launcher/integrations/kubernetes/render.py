@@ -28,7 +28,12 @@ class Default(Scheduler):
     runtimes = ("native", "lws", "grove", "dynamo", "jobset", "trainjob")
 
     def pod_patch(self, view: GangView, replica: Replica | None, ranks: Ranks) -> Obj:
-        spell_out = view.state.choices.rendering >= 3 and view.stack.runtime.picks_scheduler
+        specs = (spec for role in view.state.roles.values() for spec in role.pod_specs)
+        spell_out = (
+            view.state.choices.rendering >= 3
+            and view.stack.runtime.picks_scheduler
+            and not any("schedulerName" in spec for spec in specs)
+        )
         default = {"spec": {"schedulerName": "default-scheduler"}} if spell_out else {}
         return super().pod_patch(view, replica, ranks) or default
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from launcher.diagnose.autoscaling import (
     REFUSALS,
@@ -73,9 +74,8 @@ class Placeholders(Provisioner):
         pods = [pod for pod in snapshot.pods if _belongs(pod, request) and not is_finished(pod)]
         waiting = {name_of(pod) for pod in pods if is_unplaced(pod)}
         held = sum(bool(node_of(pod)) and GPU in pod_requests(pod["spec"]) for pod in pods)
-        sold_out = request.why is not None and request.why.code == "out-of-stock"
         readers = cluster_autoscaler.read, karpenter.read
-        told = answers(pods, snapshot.events, *readers, sold_out=sold_out)
+        told = answers(pods, snapshot.events, *readers, sold_out=_sold_out(state, request))
         # An autoscaler repeats its promise for a node that never starts, so only the first counts.
         promised = {
             name: min(times)
@@ -110,6 +110,14 @@ class Placeholders(Provisioner):
         if coming or (promised and not short):
             return ProvisionStatus("coming", finding(coming), progress, held=held)
         return ProvisionStatus("silent", finding(short) or blocked, progress, held=held)
+
+
+def _sold_out(state: RunState, request: CapacityRequest) -> list[str]:
+    """The Jobs of the roles whose last attempt met a stock-out."""
+    why = request.why
+    pods = " ".join(why.subjects) if why and why.code == "out-of-stock" else ""
+    roles = [role for role in request.pods if re.search(rf"-ask\d+-{role}-", pods)]
+    return [f"Job/{request_name(state, request, role)}" for role in roles]
 
 
 def _lifetime(request: CapacityRequest) -> int:

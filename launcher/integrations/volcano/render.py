@@ -63,7 +63,7 @@ class Volcano(Scheduler):
             obstacle = obstacle or f"no HyperNode was seen for {policy.topology_key}"
         if _PLUGIN not in cluster.facts:
             # It is off as shipped, and then a group's topology is ignored without a word.
-            obstacle = obstacle or f"its plugin {_PLUGIN} was not seen to be on"
+            obstacle = obstacle or f"its plugin {_PLUGIN} was not seen in volcano-system's config"
         return replace(
             checks.setup("Volcano", queue, obstacle, revision, cluster, checked=queues is not None),
             options={_QUEUE: queue} | ({} if obstacle else {_TIER: str(tier)}),

@@ -51,7 +51,7 @@ def expendable(state: RunState, priority: int) -> str | None:
         return None
     return (
         f"The run has priority {priority}, and by default Cluster Autoscaler adds no nodes for "
-        f"pods below {_CUTOFF}."
+        f"placeholders below {_CUTOFF}."
     )
 
 
