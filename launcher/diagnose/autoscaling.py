@@ -69,9 +69,10 @@ def answers(
             told[name_of(pod)] += filter(None, (read(pod, event) for read in readers))
     owners = {name_of(pod): owner_of(pod) for pod in by_uid.values()}
     promised = {owners[n] for n, said in told.items() if any(a.meaning == "coming" for a in said)}
+    promised.update(sold_out)
 
     def settled(name: str, answer: Answer) -> Answer:
-        if answer.omits_sold_out and owners[name] in promised.union(sold_out):
+        if answer.omits_sold_out and owners[name] in promised:
             reason = f"the kind that it promised is gone, and of the rest: {answer.reason}"
             return replace(answer, meaning="out-of-stock", reason=reason)
         return answer

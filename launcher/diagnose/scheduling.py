@@ -24,9 +24,8 @@ from launcher.kube import labels
 from launcher.kube.kinds import Obj
 from launcher.kube.nodes import required_terms
 from launcher.kube.objects import dig, labels_of, ref_of
-from launcher.kube.pods import node_of
+from launcher.kube.pods import DEFAULT_SCHEDULER, node_of
 
-_DEFAULT_SCHEDULER = "default-scheduler"
 _SILENT_SCHEDULER_AFTER = 10.0
 _SILENT_DEFAULT_SCHEDULER_AFTER = 120.0
 _AUTOSCALER_SPEAKS_WITHIN = 60.0
@@ -90,7 +89,7 @@ def _explain(view: SnapshotView, pods: list[Obj], *, modelled: bool) -> Finding 
 
 
 def _unserved(view: SnapshotView, pods: list[Obj]) -> Iterator[Finding]:
-    by_name = grouped(pods, lambda pod: pod["spec"].get("schedulerName", _DEFAULT_SCHEDULER))
+    by_name = grouped(pods, lambda pod: pod["spec"].get("schedulerName", DEFAULT_SCHEDULER))
     for name, waiting in by_name.items():
         if any(_scheduler_is_alive(view, name, pod) for pod in view.live):
             continue
@@ -101,7 +100,7 @@ def _unserved(view: SnapshotView, pods: list[Obj]) -> Iterator[Finding]:
             if dig(pod, "status", "resourceClaimStatuses") or not pod["spec"].get("resourceClaims")
         ]
         age = min(map(view.age, waiting), default=0.0)
-        default = name == _DEFAULT_SCHEDULER
+        default = name == DEFAULT_SCHEDULER
         if age >= (_SILENT_DEFAULT_SCHEDULER_AFTER if default else _SILENT_SCHEDULER_AFTER):
             yield Finding(
                 "scheduler-missing",
@@ -116,7 +115,7 @@ def _unserved(view: SnapshotView, pods: list[Obj]) -> Iterator[Finding]:
 
 
 def _scheduler_is_alive(view: SnapshotView, name: str, pod: Obj) -> bool:
-    if pod["spec"].get("schedulerName", _DEFAULT_SCHEDULER) != name:
+    if pod["spec"].get("schedulerName", DEFAULT_SCHEDULER) != name:
         return False
     recent = view.now - scheduled_at(pod) < _SILENT_DEFAULT_SCHEDULER_AFTER
     return bool((node_of(pod) and recent) or scheduler_message(pod))

@@ -9,6 +9,7 @@ from launcher.integrations.kueue.kinds import KUEUE
 from launcher.kube.claims import CHANNEL_NAME
 from launcher.kube.labels import CLIQUE, PREFIX
 from launcher.kube.nodes import REQUIRED
+from launcher.kube.pods import DEFAULT_SCHEDULER
 from launcher.manifests.layout import Group, Layout, Part
 from launcher.manifests.source import Node
 
@@ -128,7 +129,7 @@ def _scheduler(part: Part, fields: dict[str, Any]) -> None:
             _set_once(fields, part.spec, scheduler_name=spec.pop("schedulerName"))
     elif name in _SCHEDULERS:
         _set_once(fields, part.spec, scheduler=_SCHEDULERS[spec.pop("schedulerName")])
-    elif name == "default-scheduler":
+    elif name == DEFAULT_SCHEDULER:
         del spec["schedulerName"]
     for key in _GANG_KEYS:
         _pop_meta(part, key, "launcher forms the gangs")

@@ -21,6 +21,8 @@ from launcher.kube.objects import (
 )
 from launcher.kube.resources import GPU, ONE, Amounts, pod_requests
 
+DEFAULT_SCHEDULER = "default-scheduler"
+
 _BRIEF_GATES = {labels.GATE, "grove.io/podgang-pending-creation", "kueue.x-k8s.io/topology"}
 """These are lifted once a gang's pods all exist. Any other waits for a decision."""
 
@@ -141,7 +143,7 @@ def _is_held_up(pod: Obj) -> bool:
     if verdict.get("reason") == "Unschedulable":
         return "Insufficient" not in verdict.get("message", "")
     # A gang scheduler may keep it in a queue without a word.
-    return bool(pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler")
+    return bool(pod["spec"].get("schedulerName", DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER)
 
 
 def _number(text: str | None) -> float | None:

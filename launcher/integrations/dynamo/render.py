@@ -24,6 +24,7 @@ from launcher.plan.policy import Policy
 from launcher.plan.revision import Revision
 from launcher.plan.roles import RolePlan
 from launcher.render import names, operators
+from launcher.render.engines.pods import SIDE_CHANNEL
 from launcher.render.queues import by_name
 from launcher.render.stack import GangView, Ranks, Runtime, Setup
 from launcher.spec.template import CONTAINER, main_container
@@ -32,7 +33,6 @@ from launcher.state.run import Replica, RunState
 _API = "dynamo.version"
 MAX_COMPONENTS = 25
 _RANK = "LAUNCHER_NODE_RANK"
-_SIDE_CHANNEL = "VLLM_NIXL_SIDE_CHANNEL_HOST"
 _KAI_QUEUE = "dynamo"
 VERSION_ANNOTATION = "dynamo-runtime-version"
 """The annotation by which users give the version of an image whose tag does not."""
@@ -153,9 +153,9 @@ def _refusals(revision: Revision, roles: list[RolePlan], cluster: ClusterInfo) -
             )
         template = role.patched(role.template(), leader=True)
         own_env = [entry["name"] for entry in main_container(template).get("env", ())]
-        if _SIDE_CHANNEL in own_env and _adds_side_channel(revision.policy, template):
+        if SIDE_CHANNEL in own_env and _adds_side_channel(revision.policy, template):
             yield operators.unsupported(
-                f"{role.name} sets {_SIDE_CHANNEL}. Dynamo's operator adds it too, and Grove "
+                f"{role.name} sets {SIDE_CHANNEL}. Dynamo's operator adds it too, and Grove "
                 "refuses a name that is there twice.",
                 f"Take it out, or {elsewhere}",
             )
@@ -195,7 +195,7 @@ def _component(view: GangView, deployment: str, replica: Replica) -> Obj:
         # All ranks share this template, so any one value would be wrong for the others.
         left_out = [_RANK]
         if view.state.choices.rendering >= 3 and _adds_side_channel(view.state.policy, template):
-            left_out.append(_SIDE_CHANNEL)
+            left_out.append(SIDE_CHANNEL)
         env = [{"name": name, "$patch": "delete"} for name in left_out]
         template = merge(template, {"spec": {"containers": [{"name": CONTAINER, "env": env}]}})
     if any(m["mountPath"] == "/dev/shm" for m in main_container(template).get("volumeMounts", ())):

@@ -7,6 +7,7 @@ import math
 from launcher.kube import kinds, labels
 from launcher.kube.kinds import Obj
 from launcher.kube.objects import dig, merge
+from launcher.kube.pods import DEFAULT_SCHEDULER
 from launcher.plan.policy import Policy
 from launcher.render import names
 from launcher.render.stack import GangView, Ranks, Runtime, Scheduler
@@ -34,7 +35,7 @@ class Default(Scheduler):
             and view.stack.runtime.picks_scheduler
             and not any("schedulerName" in spec for spec in specs)
         )
-        default = {"spec": {"schedulerName": "default-scheduler"}} if spell_out else {}
+        default = {"spec": {"schedulerName": DEFAULT_SCHEDULER}} if spell_out else {}
         return super().pod_patch(view, replica, ranks) or default
 
 

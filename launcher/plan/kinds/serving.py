@@ -42,13 +42,14 @@ def policy(service: Disaggregated, common: Policy) -> Policy:
 
 
 def notes(service: Disaggregated, choices: Choices) -> tuple[str, ...]:
+    if not service.model_cache:
+        return ()
     mounted = [v for role in service.roles.values() for v in service.under(role).volumes]
     others = {v.claim for v in mounted if v.mount == MODEL_CACHE} - {service.model_cache}
     return tuple(
         f"The volume {claim} is mounted at {MODEL_CACHE}, and so takes the place of "
         f"model_cache={service.model_cache}."
         for claim in sorted(others)
-        if service.model_cache
     )
 
 

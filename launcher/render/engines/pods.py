@@ -14,6 +14,8 @@ from launcher.render.stack import Ranks
 from launcher.spec.template import CONTAINER
 from launcher.state.run import RunState
 
+SIDE_CHANNEL = "VLLM_NIXL_SIDE_CHANNEL_HOST"
+
 _PROBE_PERIOD = 10
 _MODEL_LOAD_SECONDS = 2 * 3600
 _FRONTEND_START_SECONDS = 600
@@ -68,7 +70,7 @@ def _worker(state: RunState, engine: Engine, role: RolePlan, ranks: Ranks) -> Ob
     container: Obj = {
         "env": _env(
             env,
-            {"VLLM_NIXL_SIDE_CHANNEL_HOST": "status.podIP"} if engine.name == "vllm" else {},
+            {SIDE_CHANNEL: "status.podIP"} if engine.name == "vllm" else {},
         ),
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         **(_probes(SYSTEM_PORT, _MODEL_LOAD_SECONDS) if ranks.leader else {}),
